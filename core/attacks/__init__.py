@@ -1,0 +1,1 @@
+"""Attacks propose vertices; they never score themselves."""

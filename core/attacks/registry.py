@@ -1,0 +1,75 @@
+"""The attacks on offer and their settings. Importing this does not import torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+VictimKind = Literal["points", "mesh"]
+DEFAULT_PRESET = "default"
+
+
+class Settings(BaseModel):
+    """Base of every recipe's settings. Flags, forms, provenance and docs are made from them."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One way to run an attack, chosen with `--preset`."""
+
+    summary: str
+    defaults: Settings
+    function: str
+    """`module:name` of the implementation, which is imported only when it runs."""
+
+
+@dataclass(frozen=True)
+class Attack:
+    summary: str
+    knowledge: Literal["white-box", "black-box"]
+    victims: tuple[VictimKind, ...]
+    presets: Mapping[str, Recipe]
+
+
+class IsoSettings(Settings):
+    steps: int = Field(200, ge=1, le=100_000, description="Most steps for one mesh.")
+    max_chamfer: float | None = Field(
+        None, ge=0, description="Cap on the Chamfer distance, kept even if the attack then fails."
+    )
+
+
+class PaperIsoSettings(Settings):
+    steps: int = Field(250, ge=1, le=100_000, description="Steps in each round.")
+    rounds: int = Field(10, ge=1, le=100, description="Rounds of binary search for beta.")
+    learning_rate: float = Field(0.01, gt=0, description="Adam's step size.")
+    beta: float = Field(1500, gt=0, description="First weight of the regulariser.")
+    curvature_weight: float = Field(1.0, ge=0, description="λ1, on the change of curvature.")
+    laplace_weight: float = Field(0.2, ge=0, description="λ2, on the Laplace loss.")
+    edge_weight: float = Field(0.8, ge=0, description="λ3, on the squared edge length.")
+    curvature: Literal["gaussian", "mean"] = Field(
+        "gaussian", description="Which curvature is kept."
+    )
+
+
+ATTACKS: dict[str, Attack] = {
+    "iso": Attack(
+        summary="ε-ISO: a smooth, nearly isometric deformation",
+        knowledge="white-box",
+        victims=("points",),
+        presets={
+            DEFAULT_PRESET: Recipe(
+                "Fast and subtle; never adds a self-intersection",
+                IsoSettings(),
+                "meshwb.core.attacks.iso:attack",
+            ),
+            "paper": Recipe(
+                "The published recipe, with its binary search",
+                PaperIsoSettings(),
+                "meshwb.core.attacks.iso_paper:attack",
+            ),
+        },
+    ),
+}

@@ -1,0 +1,47 @@
+"""What goes into an attack and what comes out. Importing this does not import torch."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from meshwb.core.geometry.mesh import Floats, Indices, Mesh
+
+
+@dataclass(frozen=True)
+class Case:
+    """One prepared mesh, in its own units, and what the victim should be made to call it."""
+
+    mesh: Mesh
+    label: int
+    """The true class, as an index into the victim's classes."""
+    target: int | None
+    """The class to reach; None when any wrong class will do."""
+    seed: int
+    """Decides every random draw for this mesh, whichever batch it is in."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """An attack's answer for one case. Only the judge says whether it works."""
+
+    mesh: Mesh
+    maps: Mapping[str, Floats] = field(default_factory=dict)
+    """Values (V,) on the vertices, to show as heat maps."""
+    paths: Mapping[str, Indices] = field(default_factory=dict)
+    """Vertex sequences (paths, length), to draw on the surface."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The state of a batch, reported every few steps. Raise from the listener to cancel."""
+
+    step: int
+    steps: int
+    round: int
+    """Counts an attack's restarts from the clean mesh, from 0."""
+    curves: Mapping[str, Floats]
+    """(B,) values by name. `loss`, `success` (provisional) and `curvature` are always there."""
+    snapshot: Callable[[int], tuple[Mesh, Mesh]]
+    """The clean and the current mesh, in the unit ball, of the case at this place in the batch."""
+
+
+Listener = Callable[[Progress], None]

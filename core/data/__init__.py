@@ -1,0 +1,1 @@
+"""Mesh files, case lists and data sets."""

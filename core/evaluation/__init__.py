@@ -1,0 +1,1 @@
+"""The judge, its metrics and the statistics over many verdicts."""

@@ -1,0 +1,1 @@
+"""What an attack is aimed at: a classifier together with its whole preprocessing."""

@@ -1,0 +1,1 @@
+"""Networks, their training, checkpoint import, shipped weights and cards."""

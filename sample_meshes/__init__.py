@@ -1,0 +1,1 @@
+"""Generated shapes to try meshwb on, in one folder for each class."""

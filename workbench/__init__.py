@@ -1,0 +1,1 @@
+"""What a person touches, and what is remembered."""

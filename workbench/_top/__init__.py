@@ -1,0 +1,1 @@
+"""meshwb measures how easily 3D classifiers are fooled."""

@@ -1,0 +1,3 @@
+from meshwb.workbench.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Specifications, the queue and the worker."""
