@@ -1,0 +1,73 @@
+"""What is asked of preparation and what it answers. Importing this needs only NumPy."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from meshwb.core.geometry.mesh import Mesh
+
+PREPARATION_VERSION = 1
+"""Part of every cache key: it rises whenever the same input would be prepared differently."""
+
+UpAxis = Literal["z", "y", "x", "-z", "-y", "-x"]
+
+# For each up axis, the old coordinate that each new one is taken from, and its sign.
+_TURNS: dict[UpAxis, tuple[list[int], list[int]]] = {
+    "z": ([0, 1, 2], [1, 1, 1]),
+    "y": ([0, 2, 1], [1, -1, 1]),
+    "x": ([2, 1, 0], [-1, 1, 1]),
+    "-z": ([0, 1, 2], [1, -1, -1]),
+    "-y": ([0, 2, 1], [1, 1, -1]),
+    "-x": ([2, 1, 0], [1, 1, -1]),
+}
+
+
+class PrepareSettings(BaseModel):
+    """How a mesh is made fit to attack."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    remesh: Literal["auto", "always", "never"] = Field(
+        "auto", description="Rebuild the surface: where mending is not enough, always, or never"
+    )
+    faces: int = Field(2000, ge=100, le=50_000, description="Faces of a remeshed surface")
+    up: UpAxis = Field("z", description="The axis that points up in the mesh files")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A mesh fit to attack, in its input's units, position and axes."""
+
+    mesh: Mesh
+    changes: tuple[str, ...]
+    """What was done, in plain words. With none, `mesh` has the input's vertices and faces."""
+    remeshed: bool
+
+
+@dataclass(frozen=True)
+class Health:
+    """What a mesh is like as it stands."""
+
+    vertices: int
+    triangles: int
+    area: float
+    watertight: bool
+    parts: int
+    size: tuple[float, float, float]
+    """The sides of its bounding box."""
+    problems: tuple[str, ...]
+    """What preparation would have to mend, in plain words."""
+
+
+def to_z_up(mesh: Mesh, up: UpAxis) -> Mesh:
+    """`mesh` turned about the origin so that its axis `up` becomes z. No value is rounded."""
+    axes, signs = _TURNS[up]
+    return mesh.moved_to(mesh.vertices[:, axes] * signs)
+
+
+def from_z_up(mesh: Mesh, up: UpAxis) -> Mesh:
+    """The exact inverse of `to_z_up`."""
+    axes, signs = _TURNS[up]
+    return mesh.moved_to((mesh.vertices * signs)[:, np.argsort(axes)])
