@@ -1,0 +1,94 @@
+"""The layer that every network is made of, and what the networks have in common."""
+
+from collections.abc import Iterator, Mapping
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from meshwb.models.networks.pooling import max_product
+
+
+class Layer(nn.Module):
+    """A linear map of the last axis, with batch norm after it if it is given a `norm_key`.
+
+    The keys name the two in the public checkpoint layout, where a convolution's weight has
+    `kernel_axes` more axes of length 1.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        key: str,
+        norm_key: str | None = None,
+        *,
+        kernel_axes: int = 0,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        linear = nn.Linear(inputs, outputs, bias)
+        self.weight, self.bias = linear.weight, linear.bias
+        self.norm = nn.BatchNorm1d(outputs) if norm_key else None
+        self.key, self.norm_key, self.kernel_axes = key, norm_key, kernel_axes
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """(..., inputs) -> (..., outputs)"""
+        mapped = functional.linear(rows, self.weight, self.bias)
+        return mapped if self.norm is None else self.norm(mapped.flatten(0, -2)).view_as(mapped)
+
+    def pooled(self, rows: Tensor, exact: bool) -> Tensor:
+        """(G, N, inputs) -> (G, outputs): the maximum of this layer over each group's N rows."""
+        weight, bias = self.affine()
+        return max_product(rows, weight, exact) + bias
+
+    def affine(self) -> tuple[Tensor, Tensor]:
+        """The weight and bias of the one map that equals this layer with its batch norm."""
+        norm = self.norm
+        if norm is None:
+            return self.weight, self.bias
+        assert norm.running_mean is not None and norm.running_var is not None
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        shift = -norm.running_mean if self.bias is None else self.bias - norm.running_mean
+        return self.weight * scale[:, None], shift * scale + norm.bias
+
+    def fold(self) -> None:
+        """Absorb the batch norm for good."""
+        self.weight, self.bias = (nn.Parameter(part.detach()) for part in self.affine())
+        self.norm = None
+
+    def stored(self) -> Iterator[tuple[str, Tensor]]:
+        """Views of this layer's tensors, under their public names and in their public shapes."""
+        yield f"{self.key}.weight", self.weight.data[(..., *[None] * self.kernel_axes)]
+        if self.bias is not None:
+            yield f"{self.key}.bias", self.bias.data
+        if self.norm is not None:
+            for name in ("weight", "bias", "running_mean", "running_var"):
+                yield f"{self.norm_key}.{name}", getattr(self.norm, name).data
+
+
+class Network(nn.Module):
+    """Called as `network(clouds (B, N, 3), exact) -> logits (B, classes)`.
+
+    Unless `exact`, a maximum may go to a point that is within rounding of the true winner.
+    """
+
+    def weights(self) -> dict[str, Tensor]:
+        """Views of every tensor, in the public checkpoint layout."""
+        return {key: tensor for layer in self._layers() for key, tensor in layer.stored()}
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> Self:
+        for key, tensor in self.weights().items():
+            tensor.copy_(weights[key])
+        return self
+
+    def frozen(self) -> Self:
+        """Make this a victim: batch norm folded away, and gradients for the input alone."""
+        with torch.no_grad():
+            for layer in self._layers():
+                layer.fold()
+        return self.eval().requires_grad_(False)
+
+    def _layers(self) -> list[Layer]:
+        return [module for module in self.modules() if isinstance(module, Layer)]
