@@ -1,0 +1,1 @@
+"""Pictures made of characters. Nothing here knows of widgets or of the workspace."""
