@@ -1,0 +1,79 @@
+"""The judge asks the real victim, on draws that no attack has seen."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from meshwb.core.attacks.goal import Goal
+from meshwb.core.attacks.types import Case
+from meshwb.core.errors import MeshwbError
+from meshwb.core.evaluation.metrics import distortion
+from meshwb.core.evaluation.verdict import Verdict
+from meshwb.core.geometry.batch import MeshBatch, similar_sizes
+from meshwb.core.geometry.mesh import Floats, Mesh
+from meshwb.core.geometry.sampling import sample_points
+from meshwb.core.parallel import each
+from meshwb.core.streams import Streams
+from meshwb.core.victims.points import PointCloudVictim
+from meshwb.core.victims.protocol import Victim
+
+DRAWS = 32
+PREDICTION_DRAWS = 8
+_DRAWS_AT_ONCE = 4
+
+
+def judge(victim: Victim, cases: Sequence[Case], attacked: Sequence[Mesh]) -> list[Verdict]:
+    """A verdict on each attacked mesh, which the caller has read back from its saved file."""
+    seeds = [case.seed for case in cases]
+    logits = _logits(victim, attacked, seeds, "judge", DRAWS)
+    hits = Goal.of(cases, len(victim.classes), logits.device).hits(logits).sum(1).tolist()
+    probabilities = logits.softmax(2).mean(1).tolist()
+    costs = each(distortion, [case.mesh for case in cases], attacked, seeds)
+    return [
+        Verdict(hits=count, draws=DRAWS, probabilities=row, distortion=cost)
+        for count, row, cost in zip(hits, probabilities, costs, strict=True)
+    ]
+
+
+def predict(victim: Victim, meshes: Sequence[Mesh], seeds: Sequence[int]) -> Floats:
+    """(n, C) class probabilities, averaged over a few draws."""
+    logits = _logits(victim, meshes, seeds, "predict", PREDICTION_DRAWS)
+    return np.asarray(logits.softmax(2).mean(1).numpy(), np.float64)
+
+
+def decisive_points(victim: Victim, case: Case, mesh: Mesh) -> tuple[Floats, Floats]:
+    """One draw (N, 3) from `mesh`, in its units, and how much each point (N,) sways the verdict.
+
+    Influence is the length of the gradient of the goal's log odds, scaled so that the largest
+    is 1. A victim that does not see points has none to show.
+    """
+    if not isinstance(victim, PointCloudVictim):
+        return np.zeros((0, 3)), np.zeros(0)
+    streams = Streams.of([case.seed], "show", victim.device)
+    batch = MeshBatch.of([mesh.in_unit_ball()], victim.device)
+    with torch.enable_grad():
+        cloud = sample_points(batch, streams, victim.points).contiguous().requires_grad_()
+        goal = Goal.of([case], len(victim.classes), victim.device)
+        odds = goal.log_odds(victim.classify(cloud)[:, None])
+        influence = torch.autograd.grad(odds.sum(), cloud)[0][0].norm(dim=1)
+    centre, radius = mesh.ball
+    points = cloud[0].detach().cpu().double().numpy() * radius + centre
+    return points, (influence / influence.max().clamp_min(1e-30)).cpu().double().numpy()
+
+
+@torch.no_grad()
+def _logits(
+    victim: Victim, meshes: Sequence[Mesh], seeds: Sequence[int], purpose: str, draws: int
+) -> Tensor:
+    """(n, draws, C), on the host. Meshes are centred in float64, as float32 would blur far ones."""
+    logits = torch.empty(len(meshes), draws, len(victim.classes))
+    for rows in similar_sizes(meshes, victim.device):
+        batch = MeshBatch.of([meshes[row].in_unit_ball() for row in rows], victim.device)
+        streams = Streams.of([seeds[row] for row in rows], purpose, victim.device)
+        parts = [victim(batch, streams, _DRAWS_AT_ONCE) for _ in range(draws // _DRAWS_AT_ONCE)]
+        logits[rows] = torch.cat(parts, dim=1).cpu()
+    if logits.isnan().any():
+        raise MeshwbError("the victim answered NaN")
+    return logits

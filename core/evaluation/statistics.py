@@ -1,0 +1,45 @@
+"""95% confidence intervals. The unit is always the mesh: draws from one are not independent."""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist, fmean
+
+LEVEL = 0.95
+_Z = NormalDist().inv_cdf((1 + LEVEL) / 2)
+
+Interval = tuple[float, float]
+
+
+def wilson(hits: float, count: int) -> Interval:
+    """Wilson's score interval for a proportion; (0, 1) when there is nothing to count."""
+    if count == 0:
+        return 0.0, 1.0
+    centre = hits + _Z**2 / 2
+    spread = _Z * math.sqrt(hits * (count - hits) / count + _Z**2 / 4)
+    low, high = (centre - spread) / (count + _Z**2), (centre + spread) / (count + _Z**2)
+    return (low if hits > 0 else 0.0), (high if hits < count else 1.0)
+
+
+def mean_interval(shares: Sequence[float]) -> Interval:
+    """An interval for the mean of values in [0, 1], such as each mesh's share of hits.
+
+    No such values vary more than all-or-nothing ones with the same mean, so Wilson's interval
+    holds for them too. Unlike a t interval, it does not shrink to a point when all are equal.
+    """
+    return wilson(fmean(shares) * len(shares), len(shares)) if shares else wilson(0, 0)
+
+
+def median_interval(values: Sequence[float]) -> Interval | None:
+    """The order statistics that enclose the median whatever the distribution.
+
+    None for fewer than six values, whose whole range would not be enough.
+    """
+    count, outside, tail = len(values), 0, 0.0
+    while outside < count:
+        ways = math.lgamma(count + 1) - math.lgamma(outside + 1) - math.lgamma(count - outside + 1)
+        tail += math.exp(ways - count * math.log(2))
+        if 2 * tail > 1 - LEVEL:
+            break
+        outside += 1
+    ordered = sorted(values)
+    return (ordered[outside - 1], ordered[-outside]) if outside else None

@@ -1,0 +1,40 @@
+"""Points on the surfaces of a batch, differentiable with respect to the vertices."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from meshwb.core.geometry.batch import MeshBatch, take
+from meshwb.core.streams import Streams
+
+
+@dataclass(frozen=True)
+class Sites:
+    """N places on each surface, which follow the surface as it moves."""
+
+    faces: Tensor
+    """(B, N) long"""
+    weights: Tensor
+    """(B, 3, N) barycentric coordinates."""
+
+    def on(self, meshes: MeshBatch) -> Tensor:
+        """(B, N, 3) where these places lie on `meshes`."""
+        corners = take(meshes.vertices.mT, take(meshes.topology.faces, self.faces))
+        return (corners * self.weights[:, None]).sum(2).mT
+
+
+def draw_sites(meshes: MeshBatch, streams: Streams, count: int) -> Sites:
+    """Independent places, uniform by area."""
+    pick, radial, along = streams.uniform(3, count).unbind(1)
+    cumulative = meshes.face_areas.detach().double().cumsum(1)
+    faces = torch.searchsorted(cumulative, pick * cumulative[:, -1:], right=True)
+    radial = radial.sqrt()
+    weights = torch.stack([1 - radial, radial * (1 - along), radial * along], dim=1)
+    # The clamp acts only on a mesh whose areas are NaN, which must not become a device assertion.
+    return Sites(faces.clamp_max(cumulative.shape[1] - 1), weights.to(meshes.vertices.dtype))
+
+
+def sample_points(meshes: MeshBatch, streams: Streams, count: int) -> Tensor:
+    """(B, count, 3) independent points, uniform by area."""
+    return draw_sites(meshes, streams, count).on(meshes)

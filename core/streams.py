@@ -1,0 +1,50 @@
+"""One random stream for each mesh of a batch."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from meshwb.core.seeds import derive_seed
+
+# SplitMix64's constants (Steele, Lea and Flood, 2014), as signed integers.
+_INCREMENT = 0x9E3779B97F4A7C15 - 2**64
+_ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
+
+
+@dataclass
+class Streams:
+    """Counter-based generators, all advanced by one tensor operation.
+
+    A number is a hash of its mesh's seed and of how many were drawn before it. So a mesh draws
+    the same numbers in any batch and on any device, which `torch.Generator` cannot offer.
+    """
+
+    seeds: Tensor
+    """(B,) long"""
+    drawn: int = 0
+
+    @classmethod
+    def of(cls, seeds: Sequence[int], purpose: str, device: torch.device) -> "Streams":
+        """Streams for different purposes are independent, though their seeds are the same."""
+        return cls(torch.tensor([derive_seed(seed, purpose) for seed in seeds], device=device))
+
+    def __getitem__(self, rows: Tensor | slice) -> "Streams":
+        return Streams(self.seeds[rows], self.drawn)
+
+    def uniform(self, *shape: int) -> Tensor:
+        """(B, *shape) float32 in [0, 1)."""
+        first = self.drawn + 1
+        self.drawn += math.prod(shape)
+        counter = torch.arange(first, self.drawn + 1, device=self.seeds.device)
+        state = self.seeds[:, None] + counter * _INCREMENT
+        for shift, multiplier in _ROUNDS:
+            state = (state ^ _shift_right(state, shift)) * multiplier
+        return (_shift_right(state, 40) * 2.0**-24).view(-1, *shape)
+
+
+def _shift_right(state: Tensor, bits: int) -> Tensor:
+    """Shift in zeros, as an unsigned integer would."""
+    return (state >> bits) & ((1 << (64 - bits)) - 1)

@@ -1,0 +1,38 @@
+"""All that attacks and the judge may know of a classifier."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from meshwb.core.attacks.registry import VictimKind
+from meshwb.core.geometry.batch import MeshBatch
+from meshwb.core.streams import Streams
+
+
+class Victim(Protocol):
+    """Maps meshes, z up and of any position and size, to class scores.
+
+    A victim owns its whole preprocessing, so an attack and the judge cannot disagree about it.
+    """
+
+    @property
+    def classes(self) -> tuple[str, ...]: ...
+
+    @property
+    def kind(self) -> VictimKind: ...
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def __call__(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
+        """(B, draws, C) logits, each from a fresh draw of whatever is random in the victim."""
+        ...
+
+    def rough(self, detail: float = 1.0) -> "Victim":
+        """A quicker stand-in, for attacks and never for the judge.
+
+        It may round where the victim does not, and may look at as little as the share `detail`
+        of what the victim does. A victim with no quicker form returns itself.
+        """
+        ...
