@@ -13,4 +13,6 @@ from meshwb.models.networks.pointnet import PointNet
 def load_victim(path: Path, device: torch.device | str = "cpu") -> PointCloudVictim:
     card = read_card(path)
     network = PointNet(len(card.classes)).load_weights(load_file(path)).frozen().to(device)
-    return PointCloudVictim(network, card.classes, torch.device(device), points=card.points)
+    return PointCloudVictim(
+        network, card.classes, torch.device(device), points=card.points, fewest_points=256
+    )

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from meshwb.models.networks.pooling import max_product
+from meshwb.models.networks.primitives import Channels
 
 
 class Layer(nn.Module):
@@ -32,6 +33,7 @@ class Layer(nn.Module):
         self.weight, self.bias = linear.weight, linear.bias
         self.norm = nn.BatchNorm1d(outputs) if norm_key else None
         self.key, self.norm_key, self.kernel_axes = key, norm_key, kernel_axes
+        self._folded: Channels | None = None
 
     def forward(self, rows: Tensor) -> Tensor:
         """(..., inputs) -> (..., outputs)"""
@@ -40,23 +42,36 @@ class Layer(nn.Module):
 
     def pooled(self, rows: Tensor, exact: bool) -> Tensor:
         """(G, N, inputs) -> (G, outputs): the maximum of this layer over each group's N rows."""
-        weight, bias = self.affine()
-        return max_product(rows, weight, exact) + bias
+        weight, bias = self.affine(rows if self.training else None)
+        return max_product(rows, self._folded or Channels(weight), exact) + bias
 
-    def affine(self) -> tuple[Tensor, Tensor]:
-        """The weight and bias of the one map that equals this layer with its batch norm."""
-        norm = self.norm
+    def affine(self, batch: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The weight and bias of the one map that equals this layer with its batch norm.
+
+        The norm uses its running statistics or, to train, those of a `batch` (..., inputs).
+        They follow from the batch's mean and covariance, so its outputs are never formed.
+        """
+        norm, weight = self.norm, self.weight
         if norm is None:
-            return self.weight, self.bias
-        assert norm.running_mean is not None and norm.running_var is not None
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        shift = -norm.running_mean if self.bias is None else self.bias - norm.running_mean
-        return self.weight * scale[:, None], shift * scale + norm.bias
+            return weight, self.bias
+        mean, variance = norm.running_mean, norm.running_var
+        assert mean is not None and variance is not None and norm.momentum is not None
+        if batch is not None:
+            batch = batch.flatten(0, -2)
+            centre, running = batch.mean(dim=0), (mean, variance)
+            spread = batch - centre
+            mean = functional.linear(centre, weight, self.bias)
+            variance = (weight @ (spread.T @ spread / len(batch)) * weight).sum(dim=1).relu()
+            for kept, seen in zip(running, (mean, variance), strict=True):
+                kept.lerp_(seen.detach(), norm.momentum)
+        scale = norm.weight * (variance + norm.eps).rsqrt()
+        shift = -mean if self.bias is None else self.bias - mean
+        return weight * scale[:, None], shift * scale + norm.bias
 
     def fold(self) -> None:
         """Absorb the batch norm for good."""
         self.weight, self.bias = (nn.Parameter(part.detach()) for part in self.affine())
-        self.norm = None
+        self.norm, self._folded = None, Channels(self.weight)
 
     def stored(self) -> Iterator[tuple[str, Tensor]]:
         """Views of this layer's tensors, under their public names and in their public shapes."""

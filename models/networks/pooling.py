@@ -6,12 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from meshwb.models.networks.primitives import winners
+from meshwb.models.networks.primitives import Channels, flat_indices
+
+_BAG = 64
+"""Groups summed by one thread: with longer sums, most of a GPU would stand idle."""
 
 
-def max_product(rows: Tensor, weight: Tensor, exact: bool) -> Tensor:
-    """(G, N, K) rows, (C, K) weight -> (G, C): each channel's largest product in each group."""
-    pooled: Tensor = _MaxProduct.apply(rows, weight, exact)
+def max_product(rows: Tensor, channels: Channels, exact: bool) -> Tensor:
+    """(G, N, K) -> (G, C): each channel's largest product with a row of each group."""
+    pooled: Tensor = _MaxProduct.apply(rows, channels.weight, channels, exact)
     return pooled
 
 
@@ -19,26 +22,28 @@ class _MaxProduct(torch.autograd.Function):
     """Keeps (G, C) indices in place of (G, N, C) products, and does 1/N of the work backwards."""
 
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, weight: Tensor, exact: bool) -> Tensor:
-        values, chosen = winners(rows.detach(), weight.detach(), exact)
-        ctx.size = rows.shape[1]
-        ctx.save_for_backward(rows if ctx.needs_input_grad[1] else None, weight, chosen)
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, channels: Channels, exact: bool) -> Tensor:
+        values, chosen = channels.winners(rows, exact)
+        ctx.channels, ctx.size = channels, rows.shape[1]
+        ctx.save_for_backward(chosen, rows if weight.requires_grad else None)
         return values
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        rows, weight, chosen = ctx.saved_tensors
-        groups, channels = chosen.shape
-        chosen = chosen + torch.arange(groups, device=chosen.device)[:, None] * ctx.size
-        ordered, won = chosen.sort(dim=1, stable=True)
-        starts = torch.searchsorted(
-            ordered.flatten(), torch.arange(groups * ctx.size, device=chosen.device)
-        )
-        of_rows = functional.embedding_bag(
-            won.flatten(),
-            weight,
-            starts,
-            mode="sum",
-            per_sample_weights=upstream.gather(1, won).flatten(),
-        )
-        return of_rows.view(groups, ctx.size, -1), None, None
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
+        chosen, rows = ctx.saved_tensors
+        of_weight = None if rows is None else _sum_of_winners(rows.detach(), chosen, upstream)
+        return ctx.channels.credit(upstream, chosen, ctx.size), of_weight, None, None
+
+
+def _sum_of_winners(rows: Tensor, chosen: Tensor, shares: Tensor) -> Tensor:
+    """(G, N, K), (G, C), (G, C) -> (C, K): each channel's chosen rows, summed with weights."""
+    groups, channels = chosen.shape
+    starts = torch.arange(0, groups, _BAG, device=rows.device).expand(channels, -1)
+    sums = functional.embedding_bag(
+        flat_indices(chosen, rows.shape[1]).T.flatten(),
+        rows.flatten(0, 1),
+        flat_indices(starts, groups).flatten(),
+        mode="sum",
+        per_sample_weights=shares.T.flatten(),
+    )
+    return sums.view(channels, -1, rows.shape[2]).sum(dim=1)

@@ -1,16 +1,188 @@
-"""Choices made without autograd: the only code that differs from one device to another."""
+"""Choices made without autograd: the only code that differs from one device to another.
+
+A CPU runs compiled loops. Any other device runs tensor operations that never wait for the host,
+on as many groups at a time as keep their temporary tensors small.
+"""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+from meshwb.models.networks import kernels, tiles
+from meshwb.models.networks.kernels import Array
+
+CPU_CHUNK, DEVICE_CHUNK = 2**20, 2**27
+"""Elements in one temporary tensor, unless a single group needs more."""
 
 
-def winners(rows: Tensor, weight: Tensor, exact: bool) -> tuple[Tensor, Tensor]:
-    """(G, N, K) rows, (C, K) weight -> each channel's largest product and its row, both (G, C)."""
-    if not exact and torch.cpu._is_avx512_bf16_supported():
-        scores = (weight.bfloat16() @ rows.bfloat16().mT).float()
-    else:
-        scores = weight @ rows.mT
-    chosen = torch.from_numpy(np.argmax(scores.numpy(), axis=2))
-    picked = rows[torch.arange(len(rows))[:, None], chosen]
-    return (picked * weight).sum(2), chosen
+def compiled(tensor: Tensor) -> bool:
+    """Whether the compiled loops serve this tensor."""
+    return tensor.is_cpu
+
+
+class Channels:
+    """The rows (C, K) of a weight that does not change, and the forms in which kernels read it."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self.weight = weight
+
+    def winners(self, rows: Tensor, exact: bool) -> tuple[Tensor, Tensor]:
+        """(G, N, K) -> each channel's largest product in each group, and its row: both (G, C).
+
+        Unless `exact`, a CPU multiplies 16-bit integers and CUDA chooses in bfloat16.
+        """
+        groups, size, depth = rows.shape
+        if not compiled(rows):
+            quick = not exact and size > depth and _has_bfloat16(rows)
+            parts = [self._compare(*part, quick) for part in _chunks(size * len(self.weight), rows)]
+            values, chosen = map(torch.cat, zip(*parts, strict=True))
+            return values, chosen
+        members = _array(rows)
+        tops = np.empty((groups, len(self.weight)), members.dtype)
+        places = np.empty(tops.shape, np.int64)
+        if exact or depth % 2:
+            _share_out(partial(kernels.winners, self._panels), members, tops, places)
+        else:
+            (panels, weight_steps), (pairs, steps) = self._rounded_panels, _rounded(members)
+            _share_out(partial(kernels.winners, panels), pairs, tops, places)
+            tops *= steps * weight_steps
+        return torch.from_numpy(tops), torch.from_numpy(places)
+
+    def credit(self, upstream: Tensor, chosen: Tensor, size: int) -> Tensor:
+        """The gradient (G, size, K) of the rows, from that of the products (G, C) that won."""
+        groups, depth = len(chosen), self.weight.shape[1]
+        if compiled(chosen):
+            rows = upstream.new_zeros(groups, size, depth)
+            kernel = partial(kernels.credit, _array(self.weight))
+            _share_out(kernel, _array(upstream), chosen.numpy(), rows.numpy())
+            return rows
+        ordered, channels = flat_indices(chosen, size).sort(dim=1, stable=True)
+        every_row = torch.arange(groups * size, device=chosen.device)
+        return functional.embedding_bag(
+            channels.flatten(),
+            self.weight.detach(),
+            torch.searchsorted(ordered.flatten(), every_row),
+            mode="sum",
+            per_sample_weights=upstream.gather(1, channels).flatten(),
+        ).view(groups, size, depth)
+
+    def _compare(self, rows: Tensor, quick: bool) -> tuple[Tensor, Tensor]:
+        if not quick:
+            values, chosen = functional.linear(rows, self.weight).max(dim=1)
+            return values, chosen
+        chosen = (self.weight.bfloat16().expand(len(rows), -1, -1) @ rows.bfloat16().mT).argmax(2)
+        return (take(rows, chosen) * self.weight).sum(dim=2), chosen
+
+    @cached_property
+    def _panels(self) -> Array:
+        return tiles.panels(_array(self.weight))
+
+    @cached_property
+    def _rounded_panels(self) -> tuple[Array, Array]:
+        pairs, steps = _rounded(_array(self.weight)[:, None])
+        return tiles.panels(pairs[:, 0]), steps[:, 0]
+
+
+@torch.no_grad()
+def farthest_points(clouds: Tensor, count: int) -> Tensor:
+    """(B, N, 3) -> (B, count): point 0, then each time the point farthest from those chosen."""
+    if compiled(clouds):
+        return _filled(kernels.farthest, (len(clouds), count), clouds.mT)
+    gaps = torch.full_like(clouds[:, :, 0], torch.inf)
+    chosen = [torch.zeros_like(gaps[:, :1], dtype=torch.long)]
+    for _ in range(count - 1):
+        last = clouds.gather(1, chosen[-1][:, :, None].expand(-1, 1, 3))
+        gaps = gaps.minimum(torch.linalg.vector_norm(clouds - last, dim=2))
+        chosen.append(gaps.argmax(dim=1, keepdim=True))
+    return torch.cat(chosen, dim=1)
+
+
+@torch.no_grad()
+def ball_members(clouds: Tensor, centres: Tensor, radius: float, count: int) -> Tensor:
+    """(B, N, 3), (B, S) -> (B, S, count): the first points in each ball, padded with its centre."""
+    if compiled(clouds):
+        return _filled(partial(kernels.within, radius), (*centres.shape, count), clouds.mT, centres)
+    size, parts = clouds.shape[1], []
+    ranks = torch.arange(1, count + 1, dtype=torch.int32, device=clouds.device)
+    for points, middles in _chunks(size * centres.shape[1], clouds, centres):
+        inside = torch.cdist(take(points, middles), points) <= radius
+        wanted = ranks.repeat(*middles.shape, 1)
+        found = torch.searchsorted(inside.cumsum(dim=2, dtype=torch.int32), wanted)
+        parts.append(found.where(found < size, middles[:, :, None]))
+    return torch.cat(parts)
+
+
+@torch.no_grad()
+def nearest_neighbours(features: Tensor, count: int) -> Tensor:
+    """(B, N, K) -> (B, N, count): the rows nearest to each row, itself among them."""
+    size, parts = features.shape[1], []
+    for (rows,) in _chunks(size * size, features):
+        rows = rows - rows.mean(dim=1, keepdim=True)
+        closeness = torch.baddbmm(rows.square().sum(dim=2)[:, None] / -2, rows, rows.mT)
+        if compiled(rows):
+            chosen = _filled(kernels.highest, (len(rows) * size, count), closeness.flatten(0, 1))
+            parts.append(chosen.view(-1, size, count))
+        else:
+            parts.append(closeness.topk(count, dim=2, sorted=False).indices)
+    return torch.cat(parts)
+
+
+@torch.no_grad()
+def strongest_neighbours(values: Tensor, neighbours: Tensor) -> Tensor:
+    """(B, N, C), (B, N, k) -> (B, N, C): each point's neighbour with the most of each channel."""
+    if compiled(values):
+        return _filled(kernels.strongest, values.shape, values, neighbours)
+    parts = _chunks(neighbours[0].numel() * values.shape[2], values, neighbours)
+    return torch.cat([near.gather(2, take(rows, near).argmax(dim=2)) for rows, near in parts])
+
+
+def take(rows: Tensor, indices: Tensor) -> Tensor:
+    """(B, N, K) rows, (B, ...) indices into each group -> (B, ..., K). Differentiable."""
+    flat = flat_indices(indices.flatten(1), rows.shape[1]).flatten()
+    return rows.flatten(0, 1).index_select(0, flat).view(*indices.shape, -1)
+
+
+def flat_indices(indices: Tensor, size: int) -> Tensor:
+    """(B, M) indices into groups of `size` rows -> (B, M) indices into all B * size rows."""
+    return indices + torch.arange(0, len(indices) * size, size, device=indices.device)[:, None]
+
+
+def _has_bfloat16(tensor: Tensor) -> bool:
+    return tensor.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def _chunks(elements_a_group: int, *tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    groups = max(1, (CPU_CHUNK if tensors[0].is_cpu else DEVICE_CHUNK) // elements_a_group)
+    return zip(*(tensor.split(groups) for tensor in tensors), strict=True)
+
+
+def _array(tensor: Tensor) -> Array:
+    return np.ascontiguousarray(tensor.detach().numpy())
+
+
+def _rounded(rows: Array) -> tuple[Array, Array]:
+    """(G, N, K) floats -> (G, N, K / 2) pairs of int16, and each group's step (G, 1)."""
+    rounded, steps = np.empty(rows.shape, np.int16), np.empty((len(rows), 1), rows.dtype)
+    _share_out(kernels.round_rows, rows, rounded, steps)
+    return rounded.view(np.int32), steps
+
+
+def _filled(kernel: Callable[..., None], shape: tuple[int, ...], *inputs: Tensor) -> Tensor:
+    indices = np.empty(shape, np.int64)
+    _share_out(kernel, *map(_array, inputs), indices)
+    return torch.from_numpy(indices)
+
+
+def _share_out(kernel: Callable[..., None], *arrays: Array) -> None:
+    """Run `kernel` with the arrays' first axis divided among as many threads as torch uses."""
+    threads = min(torch.get_num_threads(), len(arrays[0]))
+    if threads <= 1:
+        kernel(*arrays)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(kernel, *(np.array_split(array, threads) for array in arrays)))
