@@ -1,21 +1,126 @@
-"""Rebuilding any triangle soup as a closed surface."""
+"""Rebuilding any triangle soup as a closed surface of even triangles.
 
-import igl
+The soup is wrapped in a fine surface, whose edges are collapsed until few enough faces are left.
+Each vertex carries the soup's planes that it stands for, as a quadric (Garland and Heckbert
+1997), and goes where they meet: so faces lie on the soup, and its creases and corners stay sharp.
+"""
+
 import numpy as np
-from scipy import ndimage
+from scipy import sparse
 
-from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.errors import MeshwbError
+from meshwb.core.geometry.crossings import crossing_pairs
+from meshwb.core.geometry.edits import collapse_edges, flip_edges, move_vertices
+from meshwb.core.geometry.mesh import Floats, Indices, Mesh
+from meshwb.core.geometry.wrap import Wrap, wrap
+
+CELLS_A_FACE = 6
+"""Cells on the sides of the bounding box, for each face that is asked for."""
+LEAST_CELLS = 12_000
+MOST_CELLS_A_SIDE = 256
+EVENNESS = 0.004
+"""What an edge's squared length weighs against the squared distance from the soup."""
+PULL = 0.01
+"""What keeps a vertex between its neighbours, against its planes."""
+FIDELITY = 7
+"""What coming nearer the soup by an edge's length weighs against the faces' quality, in a flip."""
+FLAT = float(np.cos(np.radians(20)))
+
+_ROW, _COLUMN = np.triu_indices(4)
 
 
 def remesh(mesh: Mesh, faces: int) -> Mesh:
-    low, high = mesh.vertices.min(axis=0), mesh.vertices.max(axis=0)
-    cell = (high - low).max() / 64
-    shape = np.ceil((high - low) / cell).astype(int) + 5
-    grid = np.indices(shape[::-1]).reshape(3, -1).T[:, ::-1] * cell + low - 2 * cell
-    field = (
-        np.sqrt(igl.point_mesh_squared_distance(grid, mesh.vertices, mesh.faces)[0]) - 0.7 * cell
-    )
-    regions = ndimage.label(field.reshape(shape[::-1]) > 0)[0].ravel()
-    field = np.where(regions == regions[0], field, -np.abs(field))
-    vertices, triangles, _ = igl.marching_cubes(field, grid, *shape, 0.0)
-    return Mesh(*igl.decimate(vertices, triangles, faces, True)[:2])
+    """A closed, outward manifold without crossings on the outer surface of `mesh`.
+
+    It has `faces` faces, or more where the shape has too many holes or parts for so few.
+    """
+    soup = mesh.in_unit_ball()
+    size = np.ptp(soup.vertices, axis=0)
+    box_area = 2 * size @ np.roll(size, 1)
+    cell = np.sqrt(box_area / max(CELLS_A_FACE * faces, LEAST_CELLS))
+    surface = _simplify(wrap(soup, max(cell, size.max() / MOST_CELLS_A_SIDE)), faces)
+    centre, radius = mesh.ball
+    surface = surface.moved_to(surface.vertices * radius + centre)
+    if not surface.watertight or len(crossing_pairs(surface)):
+        raise MeshwbError("no closed surface without crossings was found; try another face count")
+    return surface
+
+
+def _simplify(wrapped: Wrap, faces: int) -> Mesh:
+    mesh = wrapped.mesh
+    planes = np.column_stack([wrapped.normals, -np.vecdot(wrapped.normals, wrapped.feet)])
+    quadrics = np.column_stack([planes[:, _ROW] * planes[:, _COLUMN], np.ones(len(planes))])
+    quadrics *= np.bincount(mesh.faces.ravel(), np.repeat(mesh.face_areas, 3))[:, None]
+    mesh = move_vertices(mesh, (mesh.vertices + wrapped.feet) / 2)
+    while (excess := (len(mesh.faces) - faces) // 2) > 0:
+        start, end = mesh.faces.ravel(), np.roll(mesh.faces, -1, axis=1).ravel()
+        ends = np.column_stack([start, end])[start < end]
+        a, b = mesh.vertices[ends.T]
+        places, errors = _minimise(quadrics[ends[:, 0]] + quadrics[ends[:, 1]], (a + b) / 2)
+        order = np.argsort(errors + EVENNESS * np.vecdot(a - b, a - b))
+        count, nearly_done = len(mesh.vertices), excess < faces
+        most = min(excess, count // (8 if nearly_done else 3) + 1)
+        mesh, became = collapse_edges(mesh, ends[order], places[order], most)
+        quadrics = _sums(became, quadrics)
+        if count - len(mesh.vertices) < most / 50:  # what is left cannot be collapsed safely
+            break
+        if nearly_done:
+            mesh = _spread(_flip(mesh, wrapped), quadrics)
+    for _ in range(3):
+        mesh = _spread(_flip(mesh, wrapped), quadrics)
+    return mesh
+
+
+def _flip(mesh: Mesh, wrapped: Wrap) -> Mesh:
+    """Flip the edges that cut across a crease, and on flat ground those between thin faces."""
+    hinges, corners = mesh.edges.hinges, mesh.faces.ravel()
+    a, b = mesh.vertices[corners[hinges.T]]
+    c, d = mesh.vertices[corners[hinges.T - hinges.T % 3 + (hinges.T + 2) % 3]]
+    (quality, flatness), (new_quality, new_flatness) = _pair(a, b, c, d), _pair(d, c, a, b)
+    gain = new_quality - quality
+    bent = np.minimum(flatness, new_flatness) < FLAT
+    nearer = wrapped.distance((a + b)[bent] / 2) - wrapped.distance((c + d)[bent] / 2)
+    gain[bent] += FIDELITY * nearer / np.linalg.norm((a - b)[bent], axis=1)
+    wanted = np.flatnonzero(gain > 0.01)
+    return flip_edges(mesh, hinges[wanted[np.argsort(-gain[wanted])]])
+
+
+def _pair(a: Floats, b: Floats, c: Floats, d: Floats) -> tuple[Floats, Floats]:
+    """The lower quality (N,) of the triangles abc and bad, and the cosine between their normals."""
+    qualities, normals = [], []
+    for u, v in ((b - a, c - a), (a - b, d - b)):
+        normal = np.cross(u, v)
+        size = np.sqrt(np.vecdot(normal, normal)) + 1e-300
+        qualities.append(3**0.5 * size / (np.vecdot(u, u - v) + np.vecdot(v, v)))
+        normals.append(normal / size[:, None])
+    return np.minimum(*qualities), np.vecdot(*normals)
+
+
+def _spread(mesh: Mesh, quadrics: Floats) -> Mesh:
+    """Slide each vertex along its planes, towards the centroid of the faces around it."""
+    centres = np.column_stack([mesh.vertices[mesh.faces].mean(axis=1), np.ones(len(mesh.faces))])
+    sums = _sums(mesh.faces.ravel(), np.repeat(centres * mesh.face_areas[:, None], 3, axis=0))
+    return move_vertices(mesh, _minimise(quadrics, sums[:, :3] / sums[:, 3:])[0])
+
+
+def _sums(groups: Indices, rows: Floats) -> Floats:
+    """The sum of the `rows` (N, K) in each of the `groups` (N,)."""
+    members = sparse.csc_array((np.ones(len(groups)), groups, np.arange(len(groups) + 1)))
+    return np.asarray(members @ rows)
+
+
+def _minimise(quadrics: Floats, near: Floats) -> tuple[Floats, Floats]:
+    """Each quadric's best place (N, 3) about `near`, and its mean squared distance there (N,).
+
+    A quadric (N, 11) is the upper triangle of its 4 × 4 matrix, then its weight. The 3 × 3
+    systems are solved by cofactors, which takes a fraction of the time of `np.linalg.solve`.
+    """
+    xx, xy, xz, x1, yy, yz, y1, zz, z1, constant = quadrics.T[:10].copy() / quadrics[:, 10]
+    a, b, c = xx + PULL, yy + PULL, zz + PULL
+    u, v, w = PULL * near.T - [x1, y1, z1]
+    m, n, o = b * c - yz * yz, xz * yz - xy * c, xy * yz - xz * b
+    p, q, r = a * c - xz * xz, xy * xz - a * yz, a * b - xy * xy
+    places = np.array([m * u + n * v + o * w, n * u + p * v + q * w, o * u + q * v + r * w])
+    x, y, z = places = places / (a * m + xy * n + xz * o)
+    errors = x * (xx * x + 2 * (xy * y + xz * z + x1)) + y * (yy * y + 2 * (yz * z + y1))
+    return np.ascontiguousarray(places.T), errors + z * (zz * z + 2 * z1) + constant
