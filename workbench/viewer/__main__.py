@@ -1,0 +1,32 @@
+"""The viewer's process: `launch` starts it, with a request on its standard input."""
+
+import json
+import sys
+
+from meshwb.core.errors import InputError
+from meshwb.workbench.viewer.gallery import Gallery
+from meshwb.workbench.viewer.request import REFUSED, STARTED, Request
+
+
+def serve(request: Request) -> None:
+    gallery = Gallery(request.source, request.look.up)
+    place = gallery.find(request.mesh)
+    gallery.check(place, request.look)
+
+    # Polyscope cannot even be imported without its system libraries, so bad input is told first.
+    from meshwb.workbench.viewer import figure, stage, window
+
+    stage.start(headless=request.figure is not None)
+    print(STARTED, flush=True)
+    if request.figure:
+        figure.write_figure(request.figure, gallery, place, request.look)
+    else:
+        window.Window(gallery, place, request.look).show()
+
+
+if __name__ == "__main__":
+    try:
+        serve(Request.model_validate(json.load(sys.stdin)))
+    except InputError as error:
+        print(json.dumps([error.source, error.cause]))
+        sys.exit(REFUSED)

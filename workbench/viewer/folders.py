@@ -1,0 +1,29 @@
+"""Finding the results in a folder. Importing this is quick."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from meshwb.core.data.files import MESH_SUFFIXES
+from meshwb.core.errors import InputError
+from meshwb.workbench.jobs.names import suggestion
+from meshwb.workbench.workspace.results import RESULT
+
+
+def results_in(folder: Path) -> list[Path]:
+    """The result folders, by name, of a run's folder, of its `results`, or of one result."""
+    for pattern in (RESULT, f"results/*/{RESULT}", f"*/{RESULT}"):
+        if found := sorted(file.parent for file in folder.glob(pattern)):
+            return found
+    raise InputError(folder, "holds no results")
+
+
+def place_of(mesh: str, names: Sequence[str]) -> int:
+    """Where a result is among `names`, given its name or its input file's, in any letter case."""
+    file = Path(mesh)
+    bare = file.stem if file.suffix.lower() in MESH_SUFFIXES else mesh
+    for spelling in (str, str.casefold):
+        known = [spelling(name) for name in names]
+        for wanted in (spelling(mesh), spelling(bare)):
+            if wanted in known:
+                return known.index(wanted)
+    raise InputError(f"mesh '{mesh}'", f"has no result here; {suggestion(mesh, names)}")

@@ -1,0 +1,83 @@
+"""Start the viewer in a process of its own, since graphics drivers crash. Importing this is quick."""
+
+import getpass
+import json
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from meshwb.core.errors import InputError, MeshwbError
+from meshwb.workbench.viewer.request import REFUSED, STARTED, Look, Request
+
+WINDOW_PACKAGES = "libx11-6 libopengl0 libglx0 libglx-mesa0 libgl1-mesa-dri"
+FIGURE_PACKAGES = "libx11-6 libopengl0 libegl1 libegl-mesa0 libgl1-mesa-dri"
+
+
+def has_display() -> bool:
+    if sys.platform == "linux":
+        return bool(os.environ.get("DISPLAY"))  # Polyscope reaches Wayland through X11 too
+    return "SSH_CONNECTION" not in os.environ
+
+
+def open_window(source: Path, mesh: str | None = None) -> None:
+    """Show a run's folder or a mesh file, and wait until the window closes."""
+    run_viewer(Request(source=source, mesh=mesh))
+
+
+def write_png(
+    source: Path, out: Path, mesh: str | None = None, heat_map: str = "displacement"
+) -> None:
+    """Draw a figure of a run's result or a mesh file. This needs no display."""
+    run_viewer(Request(source=source, mesh=mesh, look=Look(heat_map=heat_map), figure=out))
+
+
+def desktop_command(run_id: int, workspace: Path, mesh: str | None = None) -> str:
+    """The command that opens a run of this machine on the user's own."""
+    words = ["meshwb", "view", f"{getpass.getuser()}@{socket.gethostname()}:{run_id}"]
+    words += ["--mesh", mesh] if mesh else []
+    return shlex.join([*words, "--workspace", str(workspace), "--remote-python", sys.executable])
+
+
+def run_viewer(request: Request) -> None:
+    """Wait while the viewer does as asked; whatever goes wrong there is a `MeshwbError` here.
+
+    The process never touches the terminal, and a window stays open if the caller ends.
+    """
+    if request.figure is None and not has_display():
+        raise MeshwbError("there is no display to open a window on")
+    with tempfile.TemporaryFile() as log:
+        status = subprocess.run(
+            [sys.executable, "-P", "-m", "meshwb.workbench.viewer"],
+            input=json.dumps(request.model_dump(), default=str).encode(),
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        ).returncode
+        log.seek(0)
+        lines = [line for line in log.read().decode(errors="replace").splitlines() if line.strip()]
+    if status:
+        raise _failure(request, status, lines)
+
+
+def _failure(request: Request, status: int, lines: list[str]) -> MeshwbError:
+    last = lines[-1].strip() if lines else f"exit status {status}"
+    if status == REFUSED and last.startswith('["'):
+        return InputError(*json.loads(last))
+    cause = signal.strsignal(-status) if status < 0 else last
+    if STARTED in lines:
+        return MeshwbError(f"the viewer stopped: {cause}")
+    if request.figure:
+        return MeshwbError(
+            f"OpenGL could not be started ({cause}). A figure needs OpenGL 3.3 through EGL; "
+            f"on Debian or Ubuntu: apt install {FIGURE_PACKAGES}"
+        )
+    return MeshwbError(
+        f"no window could be opened on display '{os.environ.get('DISPLAY', '')}' ({cause}). "
+        "The display must be reachable and offer OpenGL 3.3, which forwarded X seldom does; "
+        f"on Debian or Ubuntu: apt install {WINDOW_PACKAGES}"
+    )

@@ -1,0 +1,139 @@
+"""Results from another machine, through the user's own `ssh`. Importing this is quick.
+
+The wish travels as JSON on standard input, so no shell ever reads a name. The answer is a marker
+line, which sets it apart from whatever a shell prints as it starts, and then a tar stream.
+"""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import tarfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path, PurePath
+from threading import Thread
+from typing import IO
+
+from meshwb.core.errors import InputError, MeshwbError
+from meshwb.workbench.workspace.results import ARRAYS, ATTACKED, CLEAN, RESULT, reading
+
+SEND_COMMAND = "view-send"
+MARKER = b"meshwb results, format 1\n"
+FILES = (RESULT, CLEAN, ATTACKED, ARRAYS)
+SSH_OPTIONS = (
+    *("-T", "-o", "RemoteCommand=none"),  # a terminal or a login command would spoil the stream
+    *("-a", "-x", "-o", "ClearAllForwardings=yes"),
+    "-C",
+)
+SSH_FAILED, NOT_FOUND, BAD_INPUT = 255, (126, 127), 2
+"""Exit statuses of ssh, of a shell, and of meshwb."""
+
+
+@dataclass(frozen=True)
+class Wish:
+    run: str
+    mesh: str | None = None
+    """The one result to send; by default all are."""
+    workspace: str | None = None
+
+
+def split_address(text: str) -> tuple[str, str] | None:
+    """The host and the run in `[USER@]HOST:RUN`, or None for any other text."""
+    if not (match := re.fullmatch(r"([^/]*):(\w+)", text)):
+        return None
+    host = re.sub(r"\[(.*)\]$", r"\1", match[1])  # an IPv6 address, as scp takes it
+    # ssh itself may hand the name to a shell, in a ProxyCommand.
+    if not re.fullmatch(r"(\w[\w.@-]*@)?[\w:][\w.:%-]*", host):
+        raise InputError(text, f"'{host}' is not a host's name; write [USER@]HOST:RUN")
+    return host, match[2]
+
+
+def send(folders: Iterable[Path], stream: IO[bytes]) -> None:
+    stream.write(MARKER)
+    with tarfile.open(fileobj=stream, mode="w|", dereference=True) as archive:
+        for folder in folders:
+            for name in FILES:
+                with reading(folder / name):
+                    archive.add(folder / name, f"{folder.name}/{name}")
+
+
+def fetch(
+    host: str, wish: Wish, folder: Path, python: str | None, relay: Callable[[str], None]
+) -> None:
+    """Fill `folder` with result folders. `relay` gets each line that ssh or the host has to say."""
+    if python:
+        command = shlex.join([python.removeprefix("~/"), "-P", "-m", "meshwb", SEND_COMMAND])
+    else:  # where pipx, uv and `pip --user` put it is seldom on the PATH of a command from ssh
+        command = shlex.join(["sh", "-c", f'PATH="$PATH:$HOME/.local/bin" meshwb {SEND_COMMAND}'])
+    if not shutil.which("ssh"):
+        raise MeshwbError("fetching a result needs `ssh`: install OpenSSH's client")
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        ["ssh", *SSH_OPTIONS, "--", host, command], stdin=pipe, stdout=pipe, stderr=pipe
+    ) as ssh:
+        assert ssh.stdin and ssh.stdout and ssh.stderr
+        listener = Thread(target=_relay_lines, args=(ssh.stderr, relay), daemon=True)
+        listener.start()
+        try:
+            with suppress(BrokenPipeError), ssh.stdin:
+                ssh.stdin.write(json.dumps(asdict(wish)).encode())
+            complete = receive(ssh.stdout, folder, host)
+            while ssh.stdout.read(1 << 16):
+                pass
+        except BaseException:
+            ssh.kill()
+            raise
+        finally:
+            listener.join()
+    if ssh.returncode or not complete:
+        raise _failure(host, wish, python, ssh.returncode)
+
+
+def receive(stream: IO[bytes], folder: Path, host: str) -> bool:
+    """Store a result's own files, as plain data, and nothing else. False if the stream broke."""
+    tail = b""
+    while not tail.endswith(MARKER):
+        if not (line := stream.readline(1 << 16)):
+            return False
+        tail = tail[-len(MARKER) :] + line
+    try:
+        with tarfile.open(fileobj=stream, mode="r|") as archive:
+            for member in archive:
+                name, _, file = member.name.partition("/")
+                plain_name = name not in ("", "..") and PurePath(name).name == name
+                if not (plain_name and file in FILES and member.type == tarfile.REGTYPE):
+                    raise MeshwbError(f"{host} sent {member.name!r}, which is no part of a result")
+                (folder / name).mkdir(exist_ok=True)
+                content = archive.extractfile(member)
+                assert content
+                with (folder / name / file).open("xb") as copy:
+                    shutil.copyfileobj(content, copy)
+    except tarfile.TarError:
+        return False
+    except (OSError, ValueError) as error:
+        raise MeshwbError(f"what {host} sent cannot be stored: {error}") from error
+    return True
+
+
+def _relay_lines(stream: IO[bytes], relay: Callable[[str], None]) -> None:
+    for line in stream:
+        relay(line.decode(errors="replace").rstrip())
+
+
+def _failure(host: str, wish: Wish, python: str | None, status: int) -> MeshwbError:
+    if status == SSH_FAILED:
+        return MeshwbError(
+            f"ssh could not reach {host}, or lost it; see whether `ssh {host}` works"
+        )
+    if status in NOT_FOUND:
+        return MeshwbError(
+            f"{python or 'meshwb'} was not found on {host}. Give --remote-python the Python that "
+            "has meshwb there; `v` in the workbench shows the whole command"
+        )
+    if status == BAD_INPUT:
+        advice = "" if wish.workspace else "; --workspace names another workspace there"
+        return InputError(f"{host}:{wish.run}", f"not sent, for the reason above{advice}")
+    return MeshwbError(f"{host} did not send run {wish.run} whole (exit status {status})")

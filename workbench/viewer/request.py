@@ -1,0 +1,51 @@
+"""What the viewer's process is asked to show, and how it answers. Importing this is quick."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from meshwb.core.geometry.preparation import UpAxis
+
+NO_MAP = "none"
+LARGEST_MORPH = 10.0
+
+STARTED = "meshwb viewer: OpenGL works"
+"""The line that the process prints once it can draw. A failure before it is the machine's."""
+REFUSED = 2
+"""Its exit status for bad input. Its last line is then `[source, cause]` in JSON."""
+
+
+class Look(BaseModel):
+    """How a result is drawn, in a window and in a figure alike."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    heat_map: str = "displacement"
+    scale: Literal["run", "mesh"] | Annotated[float, Field(gt=0)] = "run"
+    """What the colours span: the run's results, this one alone, or up to a given value."""
+    overlays: tuple[str, ...] = ()
+    """Names of the points and paths to draw on the attacked mesh."""
+    morph: float = Field(default=1.0, ge=0, le=LARGEST_MORPH)
+    """0 is the clean mesh, 1 the attacked mesh, and more exaggerates."""
+    edges: bool = False
+    azimuth: float = -130.0
+    """Degrees from the x axis to the camera. ModelNet's shapes face −x or −y."""
+    elevation: float = Field(default=22.0, gt=-90, lt=90)
+    up: UpAxis | None = None
+    """By default a result's own up axis, and z for a mesh file."""
+
+    def but(self, **changes: object) -> "Look":
+        return self.model_copy(update=changes)
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    source: Path
+    """A run's folder, one result's folder, or a mesh file."""
+    mesh: str | None = None
+    """The name of the result to begin with."""
+    look: Look = Look()
+    figure: Path | None = None
+    """The PNG to write. With none, a window opens."""

@@ -1,0 +1,123 @@
+"""An exhibit as Polyscope structures."""
+
+import sys
+import tempfile
+from typing import Any
+
+import numpy as np
+import polyscope as ps
+from PIL import Image
+
+from meshwb.core.geometry.mesh import Floats
+from meshwb.workbench.viewer.exhibit import Exhibit, Overlay
+from meshwb.workbench.viewer.heat import Scale
+from meshwb.workbench.viewer.request import Look
+
+CLAY = (0.72, 0.79, 0.9)
+OVERLAY_COLOURS = {"sampled": (0.16, 0.18, 0.22), "decisive": (0.0, 0.5, 1.0)}
+PATH_COLOURS = ((0.0, 0.55, 0.4), (0.0, 0.7, 0.85), (0.45, 0.3, 0.1))
+GAMMA = 2.2
+"""Polyscope takes colours as linear light, which is a screen's colour to this power."""
+MATERIAL = "matte"
+LENGTH_SCALE = 2.0
+"""Polyscope's clipping planes, and its steps of panning, are multiples of this."""
+
+
+def start(headless: bool) -> None:
+    ps.set_program_name("meshwb")
+    ps.set_use_prefs_file(False)
+    ps.set_verbosity(0)
+    ps.set_errors_throw_exceptions(True)
+    ps.set_display_message_popups(False)
+    ps.set_build_default_gui_panels(False)
+    ps.set_open_imgui_window_for_user_callback(False)
+    # Only Linux has EGL. Elsewhere a window that is never shown does the same.
+    ps.init("openGL3_egl" if headless and sys.platform == "linux" else "openGL3_glfw")
+    ps.set_automatically_compute_scene_extents(False)
+    ps.set_length_scale(LENGTH_SCALE)
+    ps.set_bounding_box((-1, -1, -1), (1, 1, 1))
+    ps.set_up_dir("z_up")
+    ps.set_ground_plane_mode("none")
+    _load_material()
+
+
+def _load_material() -> None:
+    """Soft light from the upper left. Polyscope's own shades are too dark to match to a legend."""
+    y, x = np.mgrid[1:-1:128j, -1:1:128j]
+    towards_light = -0.42 * x + 0.62 * y + 0.66 * np.sqrt(np.clip(1 - x**2 - y**2, 0, 1))
+    shade = 255 * (0.6 + 0.4 * np.clip((towards_light + 0.2) / 1.15, 0, 1) ** 1.2)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, tint in zip("rgbk", np.eye(4, 3), strict=True):
+            ball = (shade[..., None] * tint).round().astype(np.uint8)
+            Image.fromarray(ball).save(f"{folder}/ball_{name}.png")
+        ps.load_blendable_material(MATERIAL, filename_base=f"{folder}/ball", filename_ext=".png")
+
+
+def towards_camera(look: Look) -> Floats:
+    """(3,) of unit length."""
+    azimuth, elevation = np.radians([look.azimuth, look.elevation])
+    level = np.cos(elevation)
+    return np.array([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)])
+
+
+def overlay_colour(exhibit: Exhibit, name: str) -> tuple[float, float, float]:
+    place = list(exhibit.overlays).index(name)
+    return OVERLAY_COLOURS.get(name, PATH_COLOURS[(place - 2) % len(PATH_COLOURS)])
+
+
+class Stage:
+    """Takes the place of whatever was shown before."""
+
+    def __init__(self, exhibit: Exhibit) -> None:
+        ps.remove_all_structures()
+        self.exhibit = exhibit
+        self.clean, self.attacked = (
+            ps.register_surface_mesh(
+                name,
+                mesh.vertices,
+                mesh.faces,
+                color=np.power(CLAY, GAMMA),
+                material=MATERIAL,
+                edge_color=(0.1, 0.11, 0.14),
+                back_face_policy="identical",
+            )
+            for name, mesh in (("clean", exhibit.clean), ("attacked", exhibit.attacked))
+        )
+        self.overlays = {
+            name: _register(f"overlay {name}", overlay, overlay_colour(exhibit, name))
+            for name, overlay in exhibit.overlays.items()
+        }
+        self._scale: Scale | None = None
+
+    def dress(self, look: Look, scale: Scale | None) -> None:
+        for mesh in (self.clean, self.attacked):
+            mesh.set_edge_width(1.0 if look.edges else 0.0)
+        self.attacked.update_vertex_positions(self.exhibit.morphed(look.morph))
+        if scale != self._scale:
+            self._scale = scale
+            self.attacked.remove_all_quantities()
+            if scale:
+                paint = scale.paint(self.exhibit.maps[scale.heat_map])
+                self.attacked.add_color_quantity("heat", paint**GAMMA, enabled=True)
+        for name, structure in self.overlays.items():
+            overlay = self.exhibit.overlays[name]
+            structure.set_enabled(name in look.overlays)
+            positions = overlay.positions + (look.morph - 1) * overlay.shifts
+            if overlay.lines is None:
+                structure.update_point_positions(positions)
+            else:
+                structure.update_node_positions(positions)
+
+
+def _register(name: str, overlay: Overlay, colour: tuple[float, float, float]) -> Any:
+    if overlay.lines is not None:
+        structure = ps.register_curve_network(name, overlay.positions, overlay.lines)
+    else:
+        structure = ps.register_point_cloud(name, overlay.positions)
+    structure.set_color(np.power(colour, GAMMA))
+    structure.set_material(MATERIAL)
+    structure.set_radius(0.007, relative=False)
+    if overlay.sizes is not None:
+        structure.add_scalar_quantity("radius", 0.008 + 0.024 * np.sqrt(overlay.sizes))
+        structure.set_point_radius_quantity("radius", autoscale=False)
+    return structure
