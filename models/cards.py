@@ -1,53 +1,159 @@
 """What a model's file says about itself. Importing this does not import torch."""
 
 import json
-from collections.abc import Iterable
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
-from safetensors import safe_open
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
+from safetensors import SafetensorError, safe_open
 
+from meshwb.core.attacks.registry import VictimKind
 from meshwb.core.errors import InputError
+from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.geometry.preparation import UpAxis, from_z_up
+from meshwb.models.layouts import Architecture, recognise
 
 FORMAT = 1
 SUFFIX = ".safetensors"
 SHIPPED = Path(__file__).parent / "weights"
+MOST_POINTS = 16_384
 
-Architecture = Literal["pointnet", "pointnet2", "dgcnn"]
+_MODELNET40 = """airplane bathtub bed bench bookshelf bottle bowl car chair cone cup curtain desk
+door dresser flower_pot glass_box guitar keyboard lamp laptop mantel monitor night_stand person
+piano plant radio range_hood sink sofa stairs stool table tent toilet tv_stand vase wardrobe xbox"""
+_MODELNET10 = "bathtub bed chair desk dresser monitor night_stand sofa table toilet"
+KNOWN_CLASSES = {"modelnet40": tuple(_MODELNET40.split()), "modelnet10": tuple(_MODELNET10.split())}
+
+_IMPORT_IT = "import it with `meshwb models add`"
+
+
+def _distinct_names(classes: tuple[str, ...]) -> tuple[str, ...]:
+    for name, count in Counter(classes).items():
+        if count > 1:
+            raise ValueError(f"{name!r} is named twice")
+        if not name or any(unicodedata.category(letter) == "Cc" for letter in name):
+            raise ValueError(f"{name!r} is empty or holds a control character")
+    return classes
+
+
+def _each_axis_once(axes: tuple[int, int, int]) -> tuple[int, int, int]:
+    if sorted(map(abs, axes)) != [1, 2, 3]:
+        raise ValueError("must hold each of 1, 2 and 3 once, with either sign")
+    return axes
 
 
 class Card(BaseModel):
-    """Everything but the weights that decides a model's answers, and where it came from."""
+    """Everything but the weights that decides a model's answers, and where the model came from."""
 
     model_config = ConfigDict(frozen=True)
 
+    format: int = FORMAT
     name: str
     architecture: Architecture
-    classes: tuple[str, ...] = Field(min_length=2)
-    points: int = Field(1024, ge=1)
-    up: Literal["z"]
-    normalisation: str
-    correct: int | None = None
-    total: int | None = None
-    tested_on: str = ""
+    classes: Annotated[tuple[str, ...], Field(min_length=2), AfterValidator(_distinct_names)]
+    points: int = Field(default=1024, ge=1, le=MOST_POINTS)
+    axes: Annotated[tuple[int, int, int], AfterValidator(_each_axis_once)] = (1, 2, 3)
+    """The axis of a z-up mesh that feeds each input: 1, 2, 3 for x, y, z, negative if reversed."""
+    normalisation: Literal["ball", "cube"] = "ball"
+    neighbours: int = Field(default=20, ge=1, le=256)
+    """DGCNN's k, which its weights do not tell."""
     data: str = ""
+    """What it was trained on or imported from, with the credit for that."""
     command: str = ""
+    tested_on: str = ""
+    per_class: dict[str, tuple[NonNegativeInt, NonNegativeInt]] = {}
+    """How many test shapes of each class it got right, and of how many."""
+    warnings: tuple[str, ...] = ()
 
     @property
-    def kind(self) -> Literal["points"]:
+    def kind(self) -> VictimKind:
         return "points"
+
+    @property
+    def up(self) -> str:
+        """The network's own axis that points up, such as `y` or `-z`."""
+        return next(
+            f"{'-' * (a < 0)}{name}"
+            for name, a in zip("xyz", self.axes, strict=True)
+            if abs(a) == 3
+        )
+
+    @property
+    def correct(self) -> int:
+        return sum(right for right, _ in self.per_class.values())
+
+    @property
+    def total(self) -> int:
+        return sum(count for _, count in self.per_class.values())
 
     @property
     def accuracy(self) -> float | None:
         """From 0 to 1; None when it was never measured."""
-        return self.correct / self.total if self.correct is not None and self.total else None
+        return self.correct / self.total if self.total else None
+
+    def metadata(self) -> dict[str, str]:
+        """This card as it is stored in a file, whose own name is the model's name."""
+        return {"meshwb": self.model_dump_json(exclude={"name"})}
+
+
+def make_card(source: Path, **fields: Any) -> Card:
+    """A card from fields that came from `source` or from the user, and so may be wrong."""
+    try:
+        return Card(**fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first["msg"].removeprefix("Value error, ")
+        raise InputError(source, f"bad {first['loc'][0]}: {cause}") from None
+
+
+def axes_for(up: UpAxis) -> tuple[int, int, int]:
+    """The `axes` that turn a z-up mesh so that `up` points up."""
+    x, y, z = from_z_up(Mesh([[1, 2, 3]], []), up).vertices[0]  # type: ignore[arg-type]
+    return int(x), int(y), int(z)
+
+
+def read_header(path: Path) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
+    """The card's fields that a safetensors file states, and the shapes of its tensors."""
+    try:
+        with safe_open(path, "np") as file:
+            names, metadata = file.keys(), file.metadata() or {}
+            shapes = {name: tuple(file.get_slice(name).get_shape()) for name in names}
+    except (SafetensorError, OSError) as error:
+        raise InputError(path, f"is not a whole safetensors file ({error})") from None
+    try:
+        stated = dict(json.loads(metadata["meshwb"])) if "meshwb" in metadata else _plain(metadata)
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(path, f"has metadata that cannot be understood ({error!r})") from None
+    if stated.get("format", FORMAT) != FORMAT:
+        raise InputError(path, f"has format {stated['format']!r}, which needs a newer meshwb")
+    return stated, shapes
+
+
+def _plain(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields in metadata that another program wrote."""
+    readers: dict[str, tuple[str, Any]] = {
+        "classes": ("classes", json.loads),
+        "up": ("axes", lambda text: axes_for(text.strip().lower())),
+        "normalisation": ("normalisation", lambda text: text.lower().removeprefix("unit-")),
+        "points": ("points", int),
+        "neighbours": ("neighbours", int),
+    }
+    return {field: read(metadata[key]) for key, (field, read) in readers.items() if key in metadata}
 
 
 def read_card(path: Path) -> Card:
-    with safe_open(path, "np") as file:
-        metadata = file.metadata()
-    return Card(**{**metadata, "name": path.stem, "classes": json.loads(metadata["classes"])})
+    """The card of a model, or of any safetensors checkpoint that says enough about itself."""
+    if path.suffix.lower() != SUFFIX:
+        raise InputError(path, f"does not state its classes and up axis; {_IMPORT_IT}")
+    stated, shapes = read_header(path)
+    architecture = recognise(path, shapes).architecture
+    needed = {"classes": "classes", "axes": "up axis", "normalisation": "normalisation"}
+    if missing := [words for field, words in needed.items() if field not in stated]:
+        raise InputError(path, f"does not state its {' or '.join(missing)}; {_IMPORT_IT}")
+    return make_card(path, **{**stated, "name": path.stem, "architecture": architecture})
 
 
 def shipped_cards() -> list[Card]:
@@ -55,14 +161,14 @@ def shipped_cards() -> list[Card]:
 
 
 def find_model(name_or_path: str, folders: Iterable[Path] = ()) -> Path:
-    """The file of a shipped model, of one in `folders`, or at a path."""
+    """The file of a shipped model, of a model in one of `folders`, or at a path."""
     known = {
-        path.stem: path for folder in (*folders, SHIPPED) for path in folder.glob(f"*{SUFFIX}")
+        file.stem: file for folder in (*folders, SHIPPED) for file in folder.glob(f"*{SUFFIX}")
     }
-    if name_or_path in known:
-        return known[name_or_path]
+    matches = [file for name, file in known.items() if name.casefold() == name_or_path.casefold()]
+    if name_or_path in known or len(matches) == 1:
+        return known.get(name_or_path) or matches[0]
     if (path := Path(name_or_path).expanduser()).is_file():
-        return path.resolve()
-    raise InputError(
-        name_or_path, f"no such model or file; the models are {', '.join(sorted(known))}"
-    )
+        return path.absolute()
+    names = ", ".join(sorted(known))
+    raise InputError(name_or_path, f"is neither a file nor one of the models ({names})")

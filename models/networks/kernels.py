@@ -12,6 +12,52 @@ Array = NDArray[Any]
 
 # Rounding adds at most 0.5 to a term, so every term fits an int16 and every product an int32.
 _ROUNDED_LENGTH = 32_000
+_BLOCK = 64
+"""Rows that stay in the cache while every panel passes over them."""
+
+
+@njit(cache=True, nogil=True)
+def dense(panels: Array, bias: Array, slope: Array, rows: Array, out: Array) -> None:
+    """`out` (R, C) = `rows` (R, K) @ weight + `bias` (C,), times `slope` (1,) where negative."""
+    tile, factor = np.empty((ROWS, LANES), rows.dtype), slope[0]
+    for block in range(0, len(rows), _BLOCK):
+        for number in range(len(panels)):
+            panel, first = panels[number], number * LANES
+            shifts = bias[first : first + LANES]
+            for start in range(block, min(block + _BLOCK, len(rows)), ROWS):
+                multiply(rows, start, panel, tile)
+                for row in range(min(ROWS, len(rows) - start)):
+                    line = out[start + row, first:]
+                    for lane in range(len(shifts)):
+                        value = tile[row, lane] + shifts[lane]
+                        line[lane] = value if value > 0 else value * factor
+
+
+@njit(cache=True, nogil=True)
+def dense_gradient(panels: Array, slope: Array, out: Array, upstream: Array, rows: Array) -> None:
+    """The gradient of the `rows` of `dense`, given the panels of its weight's transpose.
+
+    Most rows win no maximum further on, so their gradient is zero, and they are skipped.
+    """
+    live = np.empty((_BLOCK, out.shape[1]), out.dtype)
+    results = np.empty((_BLOCK, rows.shape[1]), out.dtype)
+    numbers, count, factor = np.empty(_BLOCK, np.int64), 0, slope[0]
+    no_bias, no_slope = np.zeros(rows.shape[1], out.dtype), np.ones_like(slope)
+    for row in range(len(rows)):
+        matters = False
+        for channel in range(out.shape[1]):
+            matters |= upstream[row, channel] != 0
+        if matters:
+            for channel in range(out.shape[1]):
+                share = upstream[row, channel]
+                live[count, channel] = share if out[row, channel] > 0 else share * factor
+            numbers[count], count = row, count + 1
+        if count == _BLOCK or row == len(rows) - 1:
+            dense(panels, no_bias, no_slope, live[:count], results)
+            for place in range(count):
+                for term in range(rows.shape[1]):
+                    rows[numbers[place], term] = results[place, term]
+            count = 0
 
 
 @njit(cache=True, nogil=True)
@@ -45,7 +91,7 @@ def round_rows(rows: Array, rounded: Array, steps: Array) -> None:
             squared = np.float32(0)
             for term in range(rows.shape[2]):
                 squared += rows[group, row, term] ** 2
-            longest = max(longest, squared)
+            longest = np.maximum(longest, squared)
         steps[group, 0] = np.sqrt(longest) / _ROUNDED_LENGTH
         scale = np.float32(1 / steps[group, 0])
         source, target = rows[group].reshape(-1), rounded[group].reshape(-1)

@@ -7,14 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from meshwb.models.networks.pooling import max_product
-from meshwb.models.networks.primitives import Channels
+from meshwb.models.networks.primitives import Channels, compiled
+from meshwb.models.networks.products import frozen_dense, max_product
 
 
 class Layer(nn.Module):
-    """A linear map of the last axis, with batch norm after it if it is given a `norm_key`.
+    """A linear map of the last axis, batch norm if there is a `norm_key`, and a rectifier.
 
-    The keys name the two in the public checkpoint layout, where a convolution's weight has
+    Negative values are multiplied by `slope`: 0 gives a ReLU, and 1 no activation. The keys name
+    the map and the norm in the public checkpoint layout, where a convolution's weight has
     `kernel_axes` more axes of length 1.
     """
 
@@ -25,6 +26,7 @@ class Layer(nn.Module):
         key: str,
         norm_key: str | None = None,
         *,
+        slope: float = 0,
         kernel_axes: int = 0,
         bias: bool = True,
     ) -> None:
@@ -32,18 +34,27 @@ class Layer(nn.Module):
         linear = nn.Linear(inputs, outputs, bias)
         self.weight, self.bias = linear.weight, linear.bias
         self.norm = nn.BatchNorm1d(outputs) if norm_key else None
-        self.key, self.norm_key, self.kernel_axes = key, norm_key, kernel_axes
+        self.key, self.norm_key, self.kernel_axes, self.slope = key, norm_key, kernel_axes, slope
         self._folded: Channels | None = None
 
     def forward(self, rows: Tensor) -> Tensor:
-        """(..., inputs) -> (..., outputs)"""
-        mapped = functional.linear(rows, self.weight, self.bias)
-        return mapped if self.norm is None else self.norm(mapped.flatten(0, -2)).view_as(mapped)
+        """(B, inputs) or (G, N, inputs) -> the same with `outputs`."""
+        flat = rows.flatten(0, -2)
+        if self._folded and rows.ndim > 2 and compiled(rows):
+            mapped = frozen_dense(flat, self._folded, self.bias, self.slope)
+        else:
+            mapped = functional.linear(flat, self.weight, self.bias)
+            mapped = self.rectify(mapped if self.norm is None else self.norm(mapped))
+        return mapped.unflatten(0, rows.shape[:-1]) if rows.ndim > 2 else mapped
 
     def pooled(self, rows: Tensor, exact: bool) -> Tensor:
         """(G, N, inputs) -> (G, outputs): the maximum of this layer over each group's N rows."""
         weight, bias = self.affine(rows if self.training else None)
-        return max_product(rows, self._folded or Channels(weight), exact) + bias
+        return self.rectify(max_product(rows, self._folded or Channels(weight), exact) + bias)
+
+    def rectify(self, values: Tensor) -> Tensor:
+        """The activation, in place. Autograd is slow to follow that if `values` is a view."""
+        return values if self.slope == 1 else functional.leaky_relu_(values, self.slope)
 
     def affine(self, batch: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The weight and bias of the one map that equals this layer with its batch norm.
@@ -89,6 +100,13 @@ class Network(nn.Module):
     Unless `exact`, a maximum may go to a point that is within rounding of the true winner.
     """
 
+    density = 1.0
+    """The share of a full cloud's points that training is using at present."""
+
+    def thinned(self, count: int, clouds: Tensor) -> int:
+        """A `count` of centres or neighbours, cut so that neighbourhoods keep their extent."""
+        return min(count, max(4, round(count * self.density)), clouds.shape[1])
+
     def weights(self) -> dict[str, Tensor]:
         """Views of every tensor, in the public checkpoint layout."""
         return {key: tensor for layer in self._layers() for key, tensor in layer.stored()}
@@ -107,3 +125,18 @@ class Network(nn.Module):
 
     def _layers(self) -> list[Layer]:
         return [module for module in self.modules() if isinstance(module, Layer)]
+
+
+def head(*layers: Layer, dropout: float) -> nn.Sequential:
+    """The layers in order, with dropout between them."""
+    return nn.Sequential(*[part for layer in layers for part in (nn.Dropout(dropout), layer)][1:])
+
+
+def one_of_each(members: Tensor) -> Tensor:
+    """(B, S, k) -> (B, S): a member of each group, taking every slot in turn.
+
+    They are enough for the statistics of a batch norm over all members.
+    """
+    _, groups, size = members.shape
+    numbers = torch.arange(groups, device=members.device)
+    return members[:, numbers, numbers % size]

@@ -1,4 +1,4 @@
-"""Choices made without autograd: the only code that differs from one device to another.
+"""Products and choices made without autograd: the only code that differs by device.
 
 A CPU runs compiled loops. Any other device runs tensor operations that never wait for the host,
 on as many groups at a time as keep their temporary tensors small.
@@ -71,6 +71,21 @@ class Channels:
             per_sample_weights=upstream.gather(1, channels).flatten(),
         ).view(groups, size, depth)
 
+    def dense(self, rows: Tensor, bias: Tensor, slope: float) -> Tensor:
+        """(R, K) -> (R, C): the affine map, times `slope` where negative. For `compiled` rows."""
+        out, factor = rows.new_empty(len(rows), len(bias)), np.full(1, slope, self._panels.dtype)
+        kernel = partial(kernels.dense, self._panels, _array(bias), factor)
+        _share_out(kernel, _array(rows), out.numpy())
+        return out
+
+    def dense_gradient(self, out: Tensor, upstream: Tensor, slope: float) -> Tensor:
+        """The gradient (R, K) of the rows of `dense`, from that of its result `out` (R, C)."""
+        rows = out.new_zeros(len(out), self.weight.shape[1])
+        factor = np.full(1, slope, self._panels.dtype)
+        kernel = partial(kernels.dense_gradient, self._transposed_panels, factor)
+        _share_out(kernel, _array(out), _array(upstream), rows.numpy())
+        return rows
+
     def _compare(self, rows: Tensor, quick: bool) -> tuple[Tensor, Tensor]:
         if not quick:
             values, chosen = functional.linear(rows, self.weight).max(dim=1)
@@ -81,6 +96,10 @@ class Channels:
     @cached_property
     def _panels(self) -> Array:
         return tiles.panels(_array(self.weight))
+
+    @cached_property
+    def _transposed_panels(self) -> Array:
+        return tiles.panels(_array(self.weight.T))
 
     @cached_property
     def _rounded_panels(self) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""A linear map followed by a maximum over points, differentiated through the winners alone."""
+"""Products whose backward passes visit only the rows that won a maximum."""
 
 from typing import Any
 
@@ -16,6 +16,26 @@ def max_product(rows: Tensor, channels: Channels, exact: bool) -> Tensor:
     """(G, N, K) -> (G, C): each channel's largest product with a row of each group."""
     pooled: Tensor = _MaxProduct.apply(rows, channels.weight, channels, exact)
     return pooled
+
+
+def frozen_dense(rows: Tensor, channels: Channels, bias: Tensor, slope: float) -> Tensor:
+    """(R, K) -> (R, C): a layer whose weights need no gradient, in the compiled loops."""
+    out: Tensor = _FrozenDense.apply(rows, channels, bias, slope)
+    return out
+
+
+class _FrozenDense(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, channels: Channels, bias: Tensor, slope: float) -> Tensor:
+        out = channels.dense(rows, bias, slope)
+        ctx.channels, ctx.slope = channels, slope
+        ctx.save_for_backward(out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
+        (out,) = ctx.saved_tensors
+        return ctx.channels.dense_gradient(out, upstream, ctx.slope), None, None, None
 
 
 class _MaxProduct(torch.autograd.Function):

@@ -1,0 +1,150 @@
+import numpy as np
+import pytest
+import torch
+import trimesh
+from safetensors.torch import load_file
+
+from meshwb.core.errors import InputError
+from meshwb.models import training
+from meshwb.models.cards import read_card
+from meshwb.models.clouds import training_and_test
+from meshwb.models.loading import load_victim
+from meshwb.models.recipes import TrainSettings
+from meshwb.models.training import train
+from tests.plain.pairs import PAIRS
+
+EXTENTS = {"mast": (0.1, 0.1, 1), "pipe": (0.1, 1, 0.1), "slab": (1, 1, 0.1)}
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def shapes(count, seed=0):
+    labels = np.arange(count) % 3
+    points = np.random.default_rng(seed).uniform(-1, 1, (count, 32, 3))
+    points *= np.array(list(EXTENTS.values()))[labels, None]
+    return {"points": points, "labels": labels, "classes": list(EXTENTS)}
+
+
+def settings_for(folder, arrays=None, **changes):
+    np.savez(folder / "shapes.npz", **(arrays or shapes(28)))
+    defaults = {"data": folder / "shapes.npz", "epochs": 2, "batch_size": 8, "points": 32}
+    return TrainSettings(**{**defaults, **changes})
+
+
+def sets(settings):
+    return training_and_test(settings, lambda: None)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("architecture", training.NETWORKS)
+def test_it_learns_and_stores_what_it_measured(tmp_path, architecture, device):
+    """25 shapes in batches of 8 leave one over."""
+    test = shapes(12, seed=1)
+    np.savez(tmp_path / "test.npz", **test)
+    settings = settings_for(
+        tmp_path, shapes(25), architecture=architecture, epochs=10, test_data=tmp_path / "test.npz"
+    )
+    out, events = tmp_path / "mine.safetensors", []
+    card = train(settings, out, tmp_path / "work", device, events.append, "the command")
+
+    assert card == read_card(out)
+    assert (card.name, card.command, card.warnings) == ("mine", "the command", ())
+    assert card.per_class == dict.fromkeys(EXTENTS, (4, 4))
+    answers = load_victim(out).classify(torch.tensor(test["points"]).float()).argmax(dim=1)
+    assert answers.tolist() == test["labels"].tolist()
+    assert (events[-1].epoch, events[-1].step, events[-1].steps) == (10, 30, 30)
+    assert not list((tmp_path / "work").iterdir())
+    unexpected = PAIRS[architecture][1](3).load_state_dict(load_file(out), strict=False)[1]
+    assert not unexpected
+
+
+def stop_at(step):
+    def listener(progress):
+        if progress.step == step:
+            raise KeyboardInterrupt
+
+    return listener
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_stopped_run_ends_as_an_unbroken_one(tmp_path, monkeypatch, device):
+    monkeypatch.setattr(training, "SECONDS_BETWEEN_REPORTS", 0)
+    settings, work, events = settings_for(tmp_path), tmp_path / "work", []
+    whole, broken = tmp_path / "whole.safetensors", tmp_path / "broken.safetensors"
+    train(settings, whole, work, device)
+    for step in (2, 3):
+        with pytest.raises(KeyboardInterrupt):
+            train(settings, broken, work, device, stop_at(step))
+    assert not broken.exists()
+    with pytest.raises(InputError, match="other settings"):
+        train(settings.model_copy(update={"seed": 1}), broken, work, device)
+    train(settings, broken, work, device, events.append)
+    assert [event.step for event in events] == [4, 5, 6]
+    assert broken.read_bytes() == whole.read_bytes()
+
+
+def test_early_steps_use_fewer_points(tmp_path):
+    arrays, events = shapes(6), []
+    arrays["points"] = np.tile(arrays["points"], (1, 16, 1))
+    settings = settings_for(tmp_path, arrays, points=512, epochs=4)
+    state = torch.get_rng_state()
+    train(settings, tmp_path / "m.safetensors", tmp_path, "cpu", events.append)
+    assert [event.points for event in events] == [128, 128, 256, 512]
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_model_that_predicts_one_class_says_so(tmp_path):
+    settings = settings_for(tmp_path, epochs=1, learning_rate=1e-9)
+    card = train(settings, tmp_path / "m.safetensors", tmp_path, "cpu")
+    assert "predicts one class" in card.warnings[0]
+    assert (card.correct, card.total) == (1, 3)
+
+
+def test_held_out_shapes_are_not_trained_on(tmp_path):
+    kept, held = sets(settings_for(tmp_path, shapes(60)))
+    assert (len(kept.labels), sorted(held.labels)) == (54, sorted([*EXTENTS] * 2))
+    assert torch.cdist(kept.points.flatten(1), held.points.flatten(1)).min() > 0.1
+
+
+def test_test_classes_are_matched_by_name_and_points_are_turned_z_up(tmp_path):
+    arrays = shapes(6)
+    upright, _ = sets(settings_for(tmp_path, arrays))
+    names = np.array(arrays["classes"])[arrays["labels"]]
+    lying = arrays["points"][:, :, [0, 2, 1]] * [1, 1, -1]
+    turned, _ = sets(settings_for(tmp_path, {"points": lying, "labels": names}, up="y"))
+    assert turned.labels == upright.labels
+    torch.testing.assert_close(turned.points, upright.points)
+
+
+def test_a_folder_of_meshes_trains_and_lists_what_it_left_out(tmp_path):
+    for name, extents in EXTENTS.items():
+        for number, split in enumerate(["train", "train", "test"]):
+            (folder := tmp_path / "set" / name / split).mkdir(parents=True, exist_ok=True)
+            trimesh.creation.box(np.add(extents, number / 50)).export(folder / f"{number}.off")
+    (tmp_path / "set/mast/train/torn.off").write_text("OFF\n8 12 0\n0 0")
+    settings = TrainSettings(data=tmp_path / "set", epochs=1, points=32)
+    card = train(settings, tmp_path / "m.safetensors", tmp_path, "cpu")
+    assert (card.classes, card.total) == (tuple(EXTENTS), 3)
+    assert card.data.startswith("6 shapes") and card.tested_on.startswith("set test")
+    assert "torn.off" in card.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"points": np.zeros((6, 3, 32))}, r"\(n, N, 3\)"),
+        ({"points": np.ones((6, 20, 3))}, "points=20"),
+        ({"points": np.full((6, 32, 3), np.nan)}, "no cloud"),
+        ({"labels": np.arange(6)}, "from 0 to 2"),
+        ({"labels": np.zeros(6, int)}, "only the class 'mast'"),
+        ({"labels": np.array([{}] * 6)}, "cannot be read"),
+    ],
+)
+def test_bad_points_are_refused_with_the_cause(tmp_path, changes, cause):
+    with pytest.raises(InputError, match=cause) as refusal:
+        sets(settings_for(tmp_path, shapes(6) | changes))
+    assert refusal.value.source.endswith("shapes.npz")
+
+
+def test_testing_on_the_training_data_is_refused(tmp_path):
+    with pytest.raises(InputError, match="is the training data"):
+        sets(settings_for(tmp_path, test_data=tmp_path / "shapes.npz"))
