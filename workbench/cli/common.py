@@ -1,0 +1,71 @@
+"""What all commands share: options, the workspace, and output that treats users' text as text."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from meshwb.workbench.workspace.store import Workspace
+
+WorkspaceOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--workspace",
+        metavar="DIR",
+        help="Where runs are kept. Default: $MESHWB_WORKSPACE, else your data folder.",
+    ),
+]
+JsonOption = Annotated[
+    bool, typer.Option("--json", help="Print one JSON document, and all else on standard error.")
+]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or 'last'.")]
+
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+PIPED_WIDTH = 10_000
+
+
+def open_workspace(ctx: typer.Context, workspace: Path | None) -> Workspace:
+    """The workspace named after the command, or else before it."""
+    return Workspace.open(workspace or ctx.obj)
+
+
+def plain(text: object) -> str:
+    """Text without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", str(text))
+
+
+def say(text: object, style: str | None = None) -> None:
+    """Tell the user something on standard error, away from the command's result."""
+    err.print(plain(text), style=style)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2, default=str, allow_nan=False))
+
+
+def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
+    """Columns that fold to fit a terminal. In a pipe, each row is one line."""
+    table = Table(box=None, pad_edge=False, show_header=bool(header))
+    rows = list(rows)
+    for title in header or [""] * max(map(len, rows), default=0):
+        table.add_column(Text(title), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(plain("" if cell is None else cell)) for cell in row))
+    console = out if out.is_terminal else Console(width=PIPED_WIDTH)
+    console.print(table, soft_wrap=False)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,250 @@
+"""Everything that a user does to the queue. Each action starts the worker where one is needed."""
+
+import shutil
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Literal
+
+from meshwb.core.data.datasets import Entry
+from meshwb.core.errors import InputError
+from meshwb.core.geometry.preparation import UpAxis
+from meshwb.workbench.jobs.launch import revive
+from meshwb.workbench.jobs.names import find_class
+from meshwb.workbench.jobs.outputs import check_out_folder, copy_out
+from meshwb.workbench.jobs.planning import Plan
+from meshwb.workbench.jobs.queue import (
+    RUNNABLE,
+    Run,
+    get_run,
+    list_items,
+    list_runs,
+    result_folders,
+    select_runs,
+)
+from meshwb.workbench.jobs.spec import AttackSpec, EvaluateSpec, Spec, SurveySpec, TrainSpec
+from meshwb.workbench.workspace.library import read_findings
+from meshwb.workbench.workspace.live import append_log
+from meshwb.workbench.workspace.results import is_sound, read_result
+from meshwb.workbench.workspace.store import Workspace, file_stamp
+from meshwb.workbench.workspace.victims import VictimFile, find_victim
+
+Place = Literal["up", "down", "top", "bottom"]
+
+SURVEY_LIFE = 24 * 3600.0
+"""Seconds for which a survey's row is kept. What it found is kept in the library."""
+
+
+def _insert(
+    database: Connection, spec: Spec, victim: VictimFile | None, entries: Sequence[Entry]
+) -> int:
+    """Add a run. Surveys count down from zero, which leaves no gaps among the ids users see."""
+    run_id = database.execute(
+        "INSERT INTO runs (id, kind, spec, victim_path, victim_digest, created, total, position) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, (SELECT coalesce(max(position), 0) + 1 FROM runs))",
+        (
+            -time.time_ns() if isinstance(spec, SurveySpec) else None,
+            spec.kind,
+            spec.model_dump_json(),
+            victim and str(victim.path),
+            victim and victim.digest,
+            time.time(),
+            len(entries),
+        ),
+    ).lastrowid
+    assert run_id is not None
+    database.executemany(
+        "INSERT INTO items (run, number, name, path, stamp, labelled, label, target) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        (
+            (
+                run_id,
+                number,
+                e.name,
+                str(e.path),
+                file_stamp(e.path),
+                bool(e.label),
+                e.label,
+                e.target,
+            )
+            for number, e in enumerate(entries)
+        ),
+    )
+    return run_id
+
+
+def _cases(spec: AttackSpec, victim: VictimFile, entries: Sequence[Entry]) -> list[Entry]:
+    """Folders of which not one is named for a class of the victim give no labels."""
+    labels = {entry.label for entry in entries if entry.label}
+    labelled = spec.cases or any(find_class(x, victim.card.classes) is not None for x in labels)
+    return [
+        replace(entry, label=entry.label if labelled else None, target=spec.target or entry.target)
+        for entry in entries
+    ]
+
+
+def submit(workspace: Workspace, plan: Plan) -> list[int]:
+    """Queue all of a plan's runs, or none."""
+    if plan.errors:
+        raise InputError(*next(iter(plan.errors.items())))
+    rows: list[tuple[Spec, VictimFile | None, Sequence[Entry]]] = []
+    for spec in plan.specs:
+        if isinstance(spec, TrainSpec):
+            rows.append((spec, None, [Entry(Path(spec.settings["data"]), spec.name)]))
+        else:
+            victim = find_victim(workspace, spec.victim)
+            rows.append((spec, victim, _cases(spec, victim, plan.entries)))
+    with workspace.write() as database:
+        ids = [_insert(database, *row) for row in rows]
+    revive(workspace)
+    return ids
+
+
+def evaluate(workspace: Workspace, run_id: int, victim: str | None = None, seed: int = 0) -> int:
+    """Queue a new judgement of the meshes that a run has saved, by its victim or another."""
+    run = get_run(workspace, run_id)
+    entries = [Entry(folder, folder.name) for folder in result_folders(workspace, run.id)]
+    if not entries or not isinstance(run.spec, AttackSpec | EvaluateSpec):
+        raise InputError(f"run {run.id}", "has no attacked meshes to judge")
+    judge = find_victim(workspace, victim or run.spec.victim)
+    spec = EvaluateSpec(run=run.id, victim=judge.reference, seed=seed)
+    with workspace.write() as database:
+        new_id = _insert(database, spec, judge, entries)
+    revive(workspace)
+    return new_id
+
+
+def survey(
+    workspace: Workspace, paths: Iterable[str | Path], victim: str | None = None, up: UpAxis = "z"
+) -> int | None:
+    """Have the library's gaps for these files filled. None when there are no gaps."""
+    asked = find_victim(workspace, victim) if victim else None
+    files = list(dict.fromkeys(map(str, paths)))
+    known = read_findings(workspace, files, asked.digest if asked else None, up)
+    gaps = [
+        file
+        for file, found in zip(files, known, strict=True)
+        if not (found.problem or (found.prediction if asked else found.health))
+    ]
+    if not gaps:
+        return None
+    spec = SurveySpec(victim=asked.reference if asked else None, up=up)
+    with workspace.write() as database:
+        database.execute(
+            "DELETE FROM runs WHERE kind = 'survey' AND created < ?", (time.time() - SURVEY_LIFE,)
+        )
+        under_way = (
+            run.id
+            for run in select_runs(workspace, f"spec = ? AND {RUNNABLE}", spec.model_dump_json())
+            if {item.path for item in list_items(workspace, run.id) if item.state in _OPEN}
+            >= set(gaps)
+        )
+        run_id = next(under_way, None) or _insert(
+            database, spec, asked, [Entry(Path(file), Path(file).stem) for file in gaps]
+        )
+    revive(workspace)
+    return run_id
+
+
+_OPEN = ("pending", "running")
+
+
+def _hold(workspace: Workspace, run_id: int, hold: str | None, verb: str) -> None:
+    with workspace.write() as database:
+        run = get_run(workspace, run_id)
+        if run.state in ("done", "failed"):
+            hint = "; `meshwb retry` tries it again" if run.state == "failed" else ""
+            raise InputError(f"run {run.id}", f"cannot be {verb}: it is {run.state}{hint}")
+        database.execute("UPDATE runs SET hold = ? WHERE id = ?", (hold, run.id))
+    if run.id > 0:
+        append_log(workspace, run.id, verb)
+    revive(workspace)
+
+
+def pause(workspace: Workspace, run_id: int) -> None:
+    """Stop at once. Meshes in progress will start again, and training from its checkpoint."""
+    _hold(workspace, run_id, "paused", "paused")
+
+
+def resume(workspace: Workspace, run_id: int) -> None:
+    _hold(workspace, run_id, None, "resumed")
+
+
+def cancel(workspace: Workspace, run_id: int) -> None:
+    """Stop for good, keeping the results so far."""
+    _hold(workspace, run_id, "cancelled", "cancelled")
+
+
+def retry(workspace: Workspace, run_id: int) -> int:
+    """Queue again whatever a run lacks a sound result for, and count it."""
+    run = get_run(workspace, run_id)
+    again = []
+    for item in list_items(workspace, run.id):
+        if item.folder and not is_sound(item.folder):
+            shutil.rmtree(item.folder, ignore_errors=True)
+            again.append(item)
+        elif item.state in ("refused", "failed"):
+            again.append(item)
+    with workspace.write() as database:
+        database.executemany(
+            "UPDATE items SET state = 'pending', tries = 0, seconds = 0, cause = NULL, "
+            "prediction = NULL, likely_up = NULL, verdict = NULL "
+            "WHERE run = ? AND number = ? AND state = ?",
+            ((run.id, item.number, item.state) for item in again),
+        )
+        database.execute("UPDATE runs SET hold = NULL, error = NULL WHERE id = ?", (run.id,))
+        run = get_run(workspace, run.id)
+    if left := run.total - run.done:
+        append_log(workspace, run.id, f"trying {left} of {run.total} again")
+    revive(workspace)
+    return left
+
+
+def retry_failed(workspace: Workspace) -> list[int]:
+    """Retry each run that failed, or has a failed mesh, unless it is paused or cancelled."""
+    runs = select_runs(
+        workspace,
+        "kind != 'survey' AND hold IS NULL AND (error NOT NULL OR failed OR refused = total)",
+    )
+    return [run.id for run in runs if retry(workspace, run.id)]
+
+
+def move(workspace: Workspace, run_id: int, place: Place) -> None:
+    """Change a run's place among the unfinished ones. Meshes in progress are finished first."""
+    with workspace.write() as database:
+        run = get_run(workspace, run_id)
+        queue = [other for other in list_runs(workspace) if not other.finished]
+        if run not in queue:
+            raise InputError(f"run {run.id}", f"has left the queue: it is {run.state}")
+        positions, now = [other.position for other in queue], queue.index(run)
+        to = {"up": max(now - 1, 0), "down": now + 1, "top": 0, "bottom": len(queue)}[place]
+        queue.insert(to, queue.pop(now))
+        database.executemany(
+            "UPDATE runs SET position = ? WHERE id = ?",
+            zip(positions, (other.id for other in queue), strict=True),
+        )
+
+
+def delete(workspace: Workspace, run_id: int) -> None:
+    """Delete a run and its results, stopping it first. What `--out` copied stays."""
+    run = get_run(workspace, run_id)
+    for other in list_runs(workspace):
+        if isinstance(other.spec, EvaluateSpec) and other.spec.run == run.id and not other.finished:
+            raise InputError(f"run {run.id}", f"run {other.id} still has to judge its meshes")
+    folder = workspace.run_folder(run.id)
+    shutil.rmtree(folder, ignore_errors=True)  # first: on a full disk, deleting a row takes room
+    with workspace.write() as database:
+        database.execute("DELETE FROM runs WHERE id = ?", (run.id,))
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def export_meshes(workspace: Workspace, run: Run, out: Path) -> int:
+    """Do for a run's results so far what `--out` does, and count them."""
+    items = list_items(workspace, run.id)
+    check_out_folder(out, [Entry(Path(item.path), item.name) for item in items])
+    folders = [item.folder for item in items if item.folder]
+    for folder in folders:
+        copy_out(folder, read_result(folder), out)
+    return len(folders)

@@ -1,0 +1,128 @@
+"""The worker's entries in the database and in the runs' logs. Its processes make none."""
+
+import shutil
+from collections.abc import Iterable
+
+from meshwb.workbench.jobs.messages import Ending
+from meshwb.workbench.jobs.queue import Item, Run, to_item
+from meshwb.workbench.jobs.spec import SurveySpec
+from meshwb.workbench.workspace.library import store_findings
+from meshwb.workbench.workspace.live import append_log, clear_live, live_folder
+from meshwb.workbench.workspace.store import Workspace
+
+MOST_CRASHES = 3
+MOST_KILLS = 10
+"""Higher, since a kill more often comes from outside than from the mesh or the model."""
+
+_THIS_ITEM = "WHERE run = ? AND number = ? AND state = 'running'"
+
+
+def log(workspace: Workspace, run_id: int, message: str) -> None:
+    """Surveys have no folder, and so no log."""
+    if run_id > 0:
+        append_log(workspace, run_id, message)
+
+
+def recover(workspace: Workspace) -> None:
+    """Put back what was in the hands of a worker that died."""
+    for row in workspace.read("SELECT * FROM runs WHERE running"):
+        shutil.rmtree(live_folder(workspace, row["id"]), ignore_errors=True)
+        shutil.rmtree(workspace.run_folder(row["id"]) / "unfinished", ignore_errors=True)
+        log(workspace, row["id"], "the worker died; a new one takes up its work")
+        rows = workspace.read("SELECT * FROM items WHERE run = ? AND state = 'running'", row["id"])
+        for item in rows:
+            interrupted(workspace, to_item(workspace, item), "the worker died", MOST_KILLS)
+
+
+def claim(workspace: Workspace, run: Run, device: str, parallel: int) -> Item | None:
+    """The run's next item, now marked as running."""
+    with workspace.write() as database:
+        row = database.execute(
+            "SELECT * FROM items WHERE run = ? AND state = 'pending' ORDER BY number LIMIT 1",
+            (run.id,),
+        ).fetchone()
+        if row is None:
+            return None
+        database.execute(
+            "UPDATE items SET state = 'running' WHERE run = ? AND number = ?",
+            (run.id, row["number"]),
+        )
+        database.execute(
+            "UPDATE runs SET device = ?, parallel = ? WHERE id = ?", (device, parallel, run.id)
+        )
+    return to_item(workspace, row)
+
+
+def release(workspace: Workspace, items: Iterable[Item]) -> None:
+    """Put items back, through no fault of theirs."""
+    keys = [(item.run, item.number) for item in items]
+    for key in keys:
+        clear_live(workspace, *key)
+    if keys:
+        with workspace.write() as database:
+            database.executemany(f"UPDATE items SET state = 'pending' {_THIS_ITEM}", keys)
+
+
+def interrupted(workspace: Workspace, item: Item, cause: str, most_tries: int) -> None:
+    """Put back an item whose process died, or fail it if that keeps happening."""
+    tries = item.tries + 1
+    spent = tries >= most_tries
+    report = f"{cause}, and it has had {tries} tries"
+    clear_live(workspace, item.run, item.number)
+    with workspace.write() as database:
+        database.execute(
+            f"UPDATE items SET state = ?, tries = ?, cause = ? {_THIS_ITEM}",
+            (
+                "failed" if spent else "pending",
+                tries,
+                report if spent else None,
+                item.run,
+                item.number,
+            ),
+        )
+    log(
+        workspace,
+        item.run,
+        f"{item.name}: " + (f"failed: {report}" if spent else f"{cause}; trying again"),
+    )
+
+
+def stop_run(workspace: Workspace, run_id: int, cause: str) -> None:
+    """Fail a run. Its unfinished items wait for a retry."""
+    with workspace.write() as database:
+        database.execute("UPDATE runs SET error = ? WHERE id = ?", (cause, run_id))
+    log(workspace, run_id, f"stopped: {cause}")
+
+
+def finish(workspace: Workspace, run: Run, item: Item, ending: Ending, seconds: float) -> None:
+    columns: dict[str, object] = {"state": ending.state, "cause": ending.cause, "seconds": seconds}
+    lines = [f"{ending.state}: {ending.cause}" if ending.cause else ending.state]
+    if result := ending.result:
+        verdict = result.verdict
+        columns |= {
+            "seconds": result.seconds,
+            "labelled": result.labelled,
+            "label": result.label,
+            "target": result.target,
+            "prediction": result.prediction,
+            "likely_up": result.likely_up,
+            "verdict": verdict.model_dump_json(),
+        }
+        lines = [
+            *result.changes,
+            *result.notes,
+            f"{ending.state}, {result.label} -> {result.prediction}, "
+            f"{verdict.hits}/{verdict.draws} draws, Chamfer {verdict.distortion.chamfer:.2g}",
+        ]
+    for line in lines:  # first, so that the log is whole by the time the run is seen to be done
+        log(workspace, run.id, f"{item.name}: {line}")
+    clear_live(workspace, run.id, item.number)
+    with workspace.write() as database:
+        database.execute(
+            f"UPDATE items SET {', '.join(f'{name} = ?' for name in columns)} {_THIS_ITEM}",
+            (*columns.values(), run.id, item.number),
+        )
+        if ending.findings and isinstance(run.spec, SurveySpec):
+            store_findings(
+                database, item.path, ending.stamp, ending.findings, run.victim_digest, run.spec.up
+            )

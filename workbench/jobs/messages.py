@@ -1,0 +1,65 @@
+"""What the worker and its processes say to each other."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from meshwb.workbench.jobs.queue import Item, ItemState, Run
+from meshwb.workbench.workspace.library import Findings
+from meshwb.workbench.workspace.results import Result
+
+Stage = Literal["prepare", "attack", "judge", "evaluate", "train", "survey"]
+
+FIRST_STAGE: dict[str, Stage] = {
+    "attack": "prepare",
+    "evaluate": "evaluate",
+    "train": "train",
+    "survey": "survey",
+}
+ON_DEVICE: tuple[Stage, ...] = ("attack", "train")
+"""The stages that use the run's device. The others use CPU cores, so that a GPU never waits."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """Take these items, all of one run, through one stage."""
+
+    stage: Stage
+    run: Run
+    items: list[Item]
+    loads: list[bytes]
+    """For each item, what its last stage handed on, pickled."""
+    device: str
+    threads: int
+
+
+@dataclass(frozen=True)
+class Onward:
+    """The item needs another stage."""
+
+    stage: Stage
+    load: Any
+    """Pickled before it is sent, so that the worker need not import what it is made of."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    """The item is accounted for."""
+
+    state: ItemState
+    cause: str | None = None
+    result: Result | None = None
+    findings: Findings | None = None
+    stamp: str | None = None
+    """That of the file which `findings` describe."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A whole order came to nothing."""
+
+    kind: Literal["error", "memory", "crash", "kill", "run"]
+    """`run` is trouble that every other item would have too, such as a full disk."""
+    cause: str
+
+
+Reply = list[Onward | Ending] | Fault

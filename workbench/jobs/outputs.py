@@ -1,0 +1,48 @@
+"""The copies of attacked meshes that `--out` asks for."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from meshwb.core.data.atomic import atomic_write
+from meshwb.core.data.datasets import Entry
+from meshwb.core.errors import InputError
+from meshwb.workbench.workspace.results import ATTACKED, CLEAN, Result
+
+
+def _destinations(out: Path, name: str) -> dict[str, Path]:
+    return {ATTACKED: out / f"{name}.obj", CLEAN: out / "clean" / f"{name}.obj"}
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def check_out_folder(out: Path, entries: Sequence[Entry]) -> None:
+    """Refuse a folder that cannot be written, or where an output would replace an input."""
+    existing = next(folder for folder in (out, *out.parents) if folder.exists())
+    if not existing.is_dir():
+        raise InputError(existing, "is a file, where a folder is needed")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise InputError(existing, "cannot be written to")
+    if existing != out:
+        return
+    outputs = {_identity(path) for e in entries for path in _destinations(out, e.name).values()}
+    for entry in entries if outputs - {None} else ():
+        if (identity := _identity(entry.path)) and identity in outputs:
+            raise InputError(
+                entry.path, "is an input and would be overwritten: choose another folder"
+            )
+
+
+def copy_out(folder: Path, result: Result, out: Path) -> None:
+    """Copy a result's attacked mesh and, where the input was remeshed, its clean one."""
+    for file, destination in _destinations(out, result.name).items():
+        if file == ATTACKED or result.remeshed:
+            with (folder / file).open("rb") as source, atomic_write(destination) as copy:
+                shutil.copyfileobj(source, copy)

@@ -1,0 +1,87 @@
+"""The worker's processes, as the worker sees them.
+
+They are forked from a server that has imported torch, so a new one takes milliseconds and they
+share that memory. Stopping one is therefore the way to pause or cancel whatever it is doing.
+"""
+
+import multiprocessing
+import os
+import pkgutil
+import signal
+from contextlib import suppress
+from multiprocessing import forkserver
+from typing import Any
+
+from meshwb.core.errors import MeshwbError
+
+RUNNER = "meshwb.workbench.jobs.runner"
+THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "IGL_NUM_THREADS")
+STARTS = 5
+GRACE = 1.0
+"""Seconds that a stopped process has to remove its unfinished files."""
+
+_context = multiprocessing.get_context("forkserver")
+
+
+def start_fork_server() -> None:
+    """Let it begin its imports. This returns at once."""
+    os.environ.update(dict.fromkeys(THREAD_LIMITS, "1"))
+    _context.set_forkserver_preload([RUNNER])
+    forkserver.ensure_running()
+
+
+def _enter(*arguments: Any) -> None:
+    pkgutil.resolve_name(f"{RUNNER}:serve")(*arguments)
+
+
+class Process:
+    """One that answers orders, one at a time, for as long as it lives."""
+
+    def __init__(self, workspace: object, device: str) -> None:
+        self.device = device
+        self.device_memory = _context.RawValue("q", 0)
+        for _ in range(STARTS):  # a fork server that was killed is replaced on the next try
+            self.connection, theirs = _context.Pipe()
+            self._process = _context.Process(
+                target=_enter, args=(workspace, device, theirs, self.device_memory)
+            )
+            with theirs, suppress(OSError, EOFError):
+                self._process.start()
+                return
+        raise MeshwbError("the worker cannot start a process; see `meshwb log`")
+
+    @property
+    def pid(self) -> int:
+        assert self._process.pid is not None
+        return self._process.pid
+
+    def send(self, message: object) -> None:
+        with suppress(OSError):  # its death shows when its answer is read
+            self.connection.send(message)
+
+    def receive(self) -> Any:
+        """Its answer, or None if it died."""
+        try:
+            return self.connection.recv()
+        except (EOFError, OSError):
+            return None
+
+    def bury(self) -> int:
+        """The exit status of a process that has died: below zero, the signal that killed it."""
+        self.connection.close()
+        self._process.join(GRACE)
+        return self._process.exitcode or 0
+
+    def stop(self) -> None:
+        for force in (signal.SIGTERM, signal.SIGKILL):
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, force)
+            if self._ends_within(GRACE):
+                break
+        self.bury()
+
+    def _ends_within(self, seconds: float) -> bool:
+        while self.connection.poll(seconds):
+            if self.receive() is None:
+                return True
+        return False

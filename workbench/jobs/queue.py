@@ -1,0 +1,165 @@
+"""Reading the queue: runs, and the items that they are made of."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from sqlite3 import Row
+from typing import Literal, get_args
+
+from meshwb.core.errors import InputError
+from meshwb.core.evaluation.verdict import Verdict
+from meshwb.core.geometry.preparation import UpAxis
+from meshwb.workbench.jobs.spec import SPEC, AttackSpec, EvaluateSpec, Spec, TrainSpec
+from meshwb.workbench.workspace.results import Outcome
+from meshwb.workbench.workspace.store import Workspace
+
+RunState = Literal["queued", "running", "paused", "cancelled", "done", "failed"]
+ItemState = Literal["pending", "running", "refused", "failed", "done"] | Outcome
+
+RUNNABLE = "hold IS NULL AND error IS NULL AND done < total"
+"""In SQL, the runs that a worker has to get on with."""
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    kind: str
+    spec: Spec
+    victim_path: str | None
+    victim_digest: str | None
+    created: float
+    position: int
+    hold: Literal["paused", "cancelled"] | None
+    error: str | None
+    """What stopped the whole run. Each item has a cause of its own."""
+    device: str | None
+    parallel: int
+    total: int
+    done: int
+    """Items that are accounted for, however they ended."""
+    running: int
+    fooled: int
+    resisted: int
+    misclassified: int
+    refused: int
+    failed: int
+    seconds: float
+    """Time spent on the finished items, summed over processes."""
+
+    @property
+    def state(self) -> RunState:
+        """A run is done even if some of its meshes failed, and failed if nothing came of it."""
+        if self.error:
+            return "failed"
+        if self.done == self.total:
+            return "done" if self.completed else "failed"
+        return self.hold or ("running" if self.running else "queued")
+
+    @property
+    def completed(self) -> int:
+        return self.done - self.refused - self.failed
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("done", "failed", "cancelled")
+
+    @property
+    def active(self) -> bool:
+        """Whether it will go on without anybody's help."""
+        return self.state in ("queued", "running")
+
+    @property
+    def eta(self) -> float | None:
+        """Seconds of work left, at the pace so far."""
+        if not self.active or not self.completed:
+            return None
+        return self.seconds / self.completed * math.ceil((self.total - self.done) / self.parallel)
+
+    @property
+    def title(self) -> str:
+        match self.spec:
+            case AttackSpec(attack=attack, preset=preset):
+                return attack if preset == "default" else f"{attack}/{preset}"
+            case EvaluateSpec(run=run):
+                return f"evaluate {run}"
+        return self.kind
+
+    @property
+    def victim(self) -> str:
+        """The name of the model that is attacked, asked or trained."""
+        if isinstance(self.spec, TrainSpec):
+            return self.spec.name
+        return Path(self.victim_path or "").stem
+
+
+@dataclass(frozen=True)
+class Item:
+    """One mesh of a run, or a whole training."""
+
+    run: int
+    number: int
+    name: str
+    path: str
+    stamp: str | None
+    labelled: bool
+    label: str | None
+    target: str | None
+    state: ItemState
+    tries: int
+    cause: str | None
+    seconds: float
+    prediction: str | None
+    """What the victim calls the attacked mesh."""
+    likely_up: UpAxis | None
+    verdict: Verdict | None
+    folder: Path | None
+    """Where its result lies, once it has one."""
+
+
+def select_runs(workspace: Workspace, condition: str, *parameters: object) -> list[Run]:
+    """The runs that meet a condition in SQL, which may end in an ordering."""
+    rows = workspace.read(f"SELECT * FROM runs WHERE {condition}", *parameters)
+    return [Run(**{**dict(row), "spec": SPEC.validate_json(row["spec"])}) for row in rows]
+
+
+def list_runs(workspace: Workspace) -> list[Run]:
+    """Unfinished runs in the order in which they will run, then the others, newest first."""
+    runs = select_runs(workspace, "kind != 'survey'")
+    return sorted(runs, key=lambda run: (1, -run.id) if run.finished else (0, run.position))
+
+
+def get_run(workspace: Workspace, run: int | str) -> Run:
+    """The run with this id, or the newest for `last`."""
+    name = str(run).strip().casefold()
+    if name == "last":
+        found = select_runs(workspace, "kind != 'survey' ORDER BY id DESC LIMIT 1")
+    elif isinstance(run, int) or (name.isascii() and name.isdecimal()):
+        found = select_runs(workspace, "id = ?", name)
+    else:
+        raise InputError(f"run {run}", "a run is named by its number, or as 'last'")
+    if not found:
+        raise InputError(f"run {run}", f"no such run in {workspace.root}; see `meshwb jobs`")
+    return found[0]
+
+
+def to_item(workspace: Workspace, row: Row) -> Item:
+    judged = row["state"] in get_args(Outcome)
+    fields = dict(row) | {
+        "labelled": bool(row["labelled"]),
+        "verdict": Verdict.model_validate_json(row["verdict"]) if judged else None,
+        "folder": workspace.result_folder(row["run"], row["name"]) if judged else None,
+    }
+    return Item(**fields)
+
+
+def list_items(workspace: Workspace, run_id: int) -> list[Item]:
+    rows = workspace.read("SELECT * FROM items WHERE run = ? ORDER BY number", run_id)
+    return [to_item(workspace, row) for row in rows]
+
+
+def result_folders(workspace: Workspace, run_id: int) -> list[Path]:
+    return [item.folder for item in list_items(workspace, run_id) if item.folder]
+
+
+def work_waits(workspace: Workspace) -> bool:
+    return bool(workspace.read(f"SELECT 1 FROM runs WHERE {RUNNABLE} LIMIT 1"))

@@ -1,0 +1,96 @@
+"""The life of one of the worker's processes: take an order, answer it, and stay warm."""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from ctypes import c_longlong
+from dataclasses import replace
+from multiprocessing.connection import Connection
+
+import torch
+
+from meshwb.core.attacks.run import batch_size
+from meshwb.core.errors import InputError, MeshwbError
+from meshwb.workbench.jobs.messages import Ending, Fault, Onward, Order, Reply, Stage
+from meshwb.workbench.jobs.stages import attack, evaluate, survey, train
+from meshwb.workbench.jobs.stages.context import Context, RunError
+from meshwb.workbench.workspace.live import append_log
+from meshwb.workbench.workspace.store import Workspace
+
+WATCH_SECONDS = 2.0
+
+_ONE_AT_A_TIME: dict[Stage, Callable[..., Onward | Ending]] = {
+    "prepare": attack.prepare,
+    "judge": attack.judge,
+    "evaluate": evaluate.evaluate,
+    "train": train.train,
+    "survey": survey.survey,
+}
+
+
+def devices() -> dict[str, int]:
+    """Every device that torch can use, and how many meshes it takes at once."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    names = ["cpu", *(f"cuda:{index}" for index in range(count))]
+    return {name: batch_size(torch.device(name)) for name in names}
+
+
+def serve(workspace: Workspace, device: str, connection: Connection, memory: c_longlong) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the worker decides when this ends
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    threading.Thread(target=_watch, args=(device, memory), daemon=True).start()
+    if device.startswith("cuda"):
+        with suppress(RuntimeError):  # the first order meets it again, and reports it
+            torch.zeros(1, device=device)  # start the device while meshes are being prepared
+    with suppress(EOFError, ConnectionError):
+        while True:
+            order = connection.recv()
+            connection.send(answer(workspace, order) if order else devices())
+
+
+def _watch(device: str, memory: c_longlong) -> None:
+    """Report the device's memory, and die with the worker: its successor takes up this work."""
+    worker = multiprocessing.parent_process()
+    assert worker
+    while worker.is_alive():
+        if device.startswith("cuda") and torch.cuda.is_initialized():
+            memory.value = torch.cuda.memory_reserved(device)
+        worker.join(WATCH_SECONDS)
+    os._exit(1)
+
+
+def answer(workspace: Workspace, order: Order) -> Reply:
+    torch.set_num_threads(order.threads)
+    context = Context(workspace, order.run, order.device)
+    try:
+        loads = [pickle.loads(load) for load in order.loads]
+        answers = (
+            attack.attack(context, order.items, loads)
+            if order.stage == "attack"
+            else [_ONE_AT_A_TIME[order.stage](context, order.items[0], *loads)]
+        )
+        return [
+            replace(each, load=pickle.dumps(each.load)) if isinstance(each, Onward) else each
+            for each in answers
+        ]
+    except (torch.OutOfMemoryError, MemoryError):
+        return Fault("memory", f"out of memory on {order.device}")
+    except RunError as error:
+        return Fault("run", str(error))
+    except OSError as error:  # trouble with an input is an InputError, so this is with an output
+        return Fault(
+            "run", f"{error.filename or 'a file'} cannot be written: {error.strerror or error}"
+        )
+    except MeshwbError as error:
+        if isinstance(error, InputError) and order.stage != "attack":
+            return [Ending("refused", str(error))]
+        return Fault("error", str(error))
+    except Exception as error:
+        append_log(workspace, None, f"run {order.run.id}: {traceback.format_exc()}")
+        return Fault("error", f"{type(error).__name__}: {error}")

@@ -1,0 +1,101 @@
+"""What a run is to do. Flags, forms, the queue's rows and provenance all come from here."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from meshwb.core.attacks.registry import DEFAULT_PRESET
+from meshwb.core.geometry.preparation import PrepareSettings, UpAxis
+from meshwb.workbench.workspace.victims import DEFAULT_VICTIM
+
+RANDOM_TARGET = "random"
+NO_TARGET = "none"
+
+Seed = Annotated[int, Field(ge=0, lt=2**63, description="Decides every random draw.")]
+Device = Annotated[
+    str,
+    Field(
+        pattern=r"^(auto|cpu|cuda(:\d{1,3})?)$",
+        description="auto, cpu, cuda or cuda:N. auto takes a GPU where there is one.",
+    ),
+]
+VictimName = Annotated[str, Field(description="A model's name, or a checkpoint's path.")]
+
+
+class _Spec(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting under the name that it has in forms and in `--set`."""
+        values = self.model_dump(mode="json", exclude={"kind"})
+        nested = {**values.pop("prepare", {}), **values.pop("settings", {})}
+        return values | nested
+
+
+class AttackSpec(_Spec):
+    kind: Literal["attack"] = "attack"
+    meshes: tuple[str, ...] = ()
+    victim: VictimName = DEFAULT_VICTIM
+    attack: str = Field("iso", description="Which attack to run.")
+    preset: str = Field(DEFAULT_PRESET, description="Our recipe (default), or a published one.")
+    target: str | None = Field(
+        None,
+        description="A class, random, or none for any wrong class. "
+        "Unless given: the case list's targets, else none.",
+    )
+    seed: Seed = 0
+    device: Device = "auto"
+    cases: str | None = Field(
+        None, description="In place of meshes: a CSV file with the columns mesh, label, target."
+    )
+    out: str | None = Field(None, description="A folder that also gets each attacked mesh.")
+    prepare: PrepareSettings = PrepareSettings()
+    settings: dict[str, Any] = {}
+    """All of the recipe's settings, so that a later change of a default changes no run."""
+
+
+class EvaluateSpec(_Spec):
+    kind: Literal["evaluate"] = "evaluate"
+    run: int
+    victim: VictimName
+    seed: Seed = 0
+
+
+class TrainSpec(_Spec):
+    kind: Literal["train"] = "train"
+    name: str = Field(description="What the new model is called.")
+    device: Device = "auto"
+    settings: dict[str, Any] = {}
+
+
+class SurveySpec(_Spec):
+    """Health and predictions for the library. Such runs go first and are not listed."""
+
+    kind: Literal["survey"] = "survey"
+    victim: str | None = None
+    up: UpAxis = "z"
+
+
+Spec = AttackSpec | EvaluateSpec | TrainSpec | SurveySpec
+SPEC: TypeAdapter[Spec] = TypeAdapter(Annotated[Spec, Field(discriminator="kind")])
+
+
+def as_text(value: object) -> str:
+    """A setting as a user would type it."""
+    if value is None:
+        return ""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def command_line(
+    words: Iterable[str], flags: Mapping[str, str], settings: Mapping[str, str]
+) -> str:
+    """A `meshwb` command, quoted for a POSIX shell."""
+    line = ["meshwb", *words]
+    for name, text in flags.items():
+        line += [f"--{name.replace('_', '-')}", text]
+    for name, text in settings.items():
+        line += ["--set", f"{name}={text}"]
+    return shlex.join(line)

@@ -1,0 +1,1 @@
+"""The work itself, which only the worker's processes do. These modules import torch."""

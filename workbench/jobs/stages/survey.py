@@ -1,0 +1,34 @@
+"""A file's health, and a victim's answer on it as it stands."""
+
+from pathlib import Path
+
+from meshwb.core.data.files import read_mesh
+from meshwb.core.errors import InputError
+from meshwb.core.evaluation.judge import predict
+from meshwb.core.geometry.preparation import to_z_up
+from meshwb.core.geometry.prepare import health
+from meshwb.core.seeds import derive_seed
+from meshwb.workbench.jobs.messages import Ending
+from meshwb.workbench.jobs.queue import Item
+from meshwb.workbench.jobs.spec import SurveySpec
+from meshwb.workbench.jobs.stages.axes import likely_up
+from meshwb.workbench.jobs.stages.context import Context
+from meshwb.workbench.workspace.library import Findings, Prediction
+from meshwb.workbench.workspace.store import file_stamp
+
+
+def survey(context: Context, item: Item) -> Ending:
+    assert isinstance(spec := context.run.spec, SurveySpec)
+    stamp, prediction = file_stamp(item.path), None
+    try:
+        mesh = read_mesh(Path(item.path))
+        if not mesh.area:
+            raise InputError(item.path, "has no area")
+    except InputError as error:
+        return Ending("refused", str(error), findings=Findings(problem=error.cause), stamp=stamp)
+    if spec.victim:
+        victim, seed = context.victim, derive_seed(0, mesh.digest)  # an attack's default draws
+        [answer] = predict(victim, [to_z_up(mesh, spec.up)], [seed])
+        other_up = likely_up(victim, mesh, spec.up, answer, None, seed)
+        prediction = Prediction(victim.classes[answer.argmax()], float(answer.max()), other_up)
+    return Ending("done", findings=Findings(health(mesh), None, prediction), stamp=stamp)

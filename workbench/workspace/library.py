@@ -1,0 +1,202 @@
+"""The meshes that a workspace knows, and what the worker has found out about them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from sqlite3 import Connection
+
+from pydantic import TypeAdapter
+
+from meshwb.core.data.datasets import Entry, find_meshes
+from meshwb.core.errors import InputError
+from meshwb.core.geometry.preparation import Health, UpAxis
+from meshwb.workbench.workspace.store import Workspace, file_stamp
+from meshwb.workbench.workspace.victims import find_victim
+
+SAMPLES = "samples"
+
+_HEALTH = TypeAdapter(Health)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A named data set or folder. Its files stay where they are."""
+
+    name: str
+    path: Path
+    meshes: int
+
+
+@dataclass(frozen=True)
+class Prediction:
+    label: str
+    probability: float
+    likely_up: UpAxis | None = None
+    """Another up axis, where the victim's answers point to one."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What is known of a file as it is now. With nothing set, nobody has looked yet."""
+
+    health: Health | None = None
+    problem: str | None = None
+    """Why the file cannot be read, or else why the victim gave no answer."""
+    prediction: Prediction | None = None
+
+
+@dataclass(frozen=True)
+class LibraryMesh:
+    path: str
+    name: str
+    label: str | None
+    split: str | None
+    health: Health | None
+    problem: str | None
+    prediction: Prediction | None
+
+
+def _samples_folder() -> Path:
+    from meshwb.sample_meshes import FOLDER
+
+    return FOLDER.resolve()
+
+
+@cache
+def _samples() -> list[Entry]:
+    return find_meshes(_samples_folder())
+
+
+def list_sources(workspace: Workspace) -> list[Source]:
+    rows = workspace.read(
+        "SELECT name, path, (SELECT count(*) FROM meshes WHERE source = sources.name) "
+        "FROM sources ORDER BY name"
+    )
+    added = [Source(name, Path(path), count) for name, path, count in rows]
+    return [Source(SAMPLES, _samples_folder(), len(_samples())), *added]
+
+
+def add_source(workspace: Workspace, path: Path, name: str | None = None) -> Source:
+    """List a folder or a file in the library. Adding it again looks for new meshes."""
+    path = path.expanduser().resolve()
+    entries = find_meshes(path)
+    name = name or (path.name if path.is_dir() else path.stem)
+    if "/" in name or not name.strip():
+        raise InputError(name, "a data set's name cannot be empty or hold a slash")
+    with workspace.write() as database:
+        for source in list_sources(workspace):
+            if source.name == name and (source.path != path or name == SAMPLES):
+                raise InputError(name, f"is already the name of {source.path}: choose another")
+        database.execute("DELETE FROM sources WHERE name = ?", (name,))
+        database.execute("INSERT INTO sources VALUES (?, ?)", (name, str(path)))
+        database.executemany(
+            "INSERT INTO meshes VALUES (?, ?, ?, ?, ?)",
+            ((name, str(entry.path), entry.name, entry.label, entry.split) for entry in entries),
+        )
+    return Source(name, path, len(entries))
+
+
+def remove_source(workspace: Workspace, name: str) -> None:
+    """Take a data set off the library's list. No file is deleted."""
+    with workspace.write() as database:
+        if not database.execute("DELETE FROM sources WHERE name = ?", (name,)).rowcount:
+            raise InputError(name, "is not a data set that was added")
+
+
+_Row = tuple[str, str, str | None, str | None]
+"""A mesh's path, name, label and split."""
+
+
+def _rows(workspace: Workspace, source: str) -> Sequence[_Row]:
+    """The meshes of `NAME` or `NAME/SPLIT`."""
+    name, _, split = source.partition("/")
+    rows: list[_Row]
+    if name == SAMPLES:
+        rows = [(str(entry.path), entry.name, entry.label, entry.split) for entry in _samples()]
+    else:
+        query = "SELECT path, name, label, split FROM meshes WHERE source = ? ORDER BY rowid"
+        rows = [tuple(row) for row in workspace.read(query, name)]
+    if not rows:
+        names = ", ".join(known.name for known in list_sources(workspace))
+        raise InputError(source, f"no such file, folder or data set; the data sets are {names}")
+    if not (wanted := split.strip("/").casefold()):
+        return rows
+    for column in (3, 2, 1):
+        if chosen := [row for row in rows if (row[column] or "").casefold() == wanted]:
+            return chosen
+    raise InputError(source, f"{name} has no split, class or mesh called {split}")
+
+
+def find_entries(workspace: Workspace, mesh: str) -> list[Entry]:
+    """The meshes of a file, a folder, a data set, or `NAME/PART`: its split, class or mesh.
+
+    A file that is in the library has the label that it has there.
+    """
+    path = Path(mesh).expanduser().absolute()
+    if path.is_file():
+        labels = [entry.label for entry in _samples() if entry.path == path]
+        labels += [row[0] for row in workspace.read(_LABEL, str(path))]
+        return [Entry(path, path.stem, labels[0] if labels else None)]
+    if path.is_dir():
+        return find_meshes(path)
+    return [
+        Entry(Path(file), name, label, None, split)
+        for file, name, label, split in _rows(workspace, mesh)
+    ]
+
+
+_LABEL = "SELECT label FROM meshes WHERE path = ? AND label IS NOT NULL"
+
+
+def list_meshes(workspace: Workspace, source: str, victim: str | None = None) -> list[LibraryMesh]:
+    rows = _rows(workspace, source)
+    digest = find_victim(workspace, victim).digest if victim else None
+    found = read_findings(workspace, (row[0] for row in rows), digest)
+    return [
+        LibraryMesh(*row, known.health, known.problem, known.prediction)
+        for row, known in zip(rows, found, strict=True)
+    ]
+
+
+def read_findings(
+    workspace: Workspace, paths: Iterable[str], victim_digest: str | None, up: UpAxis = "z"
+) -> list[Findings]:
+    """What is known of each file, leaving out whatever dates from before its last change."""
+    query = (
+        "SELECT path, health.stamp, health, problem, label, probability, likely_up FROM health "
+        "LEFT JOIN (SELECT * FROM predictions WHERE victim_digest = ? AND up = ?) "
+        "USING (path, stamp)"
+    )
+    known = {row[0]: row for row in workspace.read(query, victim_digest, up)}
+    nothing = Findings()
+
+    def findings(path: str) -> Findings:
+        if path not in known:
+            return nothing
+        _, stamp, health, problem, label, probability, likely_up = known[path]
+        if stamp != file_stamp(path):
+            return nothing
+        prediction = Prediction(label, probability, likely_up) if label is not None else None
+        return Findings(_HEALTH.validate_json(health) if health else None, problem, prediction)
+
+    return [findings(path) for path in paths]
+
+
+def store_findings(
+    database: Connection,
+    path: str,
+    stamp: str | None,
+    findings: Findings,
+    victim_digest: str | None,
+    up: UpAxis,
+) -> None:
+    health = _HEALTH.dump_json(findings.health).decode() if findings.health else None
+    database.execute(
+        "REPLACE INTO health VALUES (?, ?, ?, ?)", (path, stamp, health, findings.problem)
+    )
+    if answer := findings.prediction:
+        database.execute(
+            "REPLACE INTO predictions VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (victim_digest, up, path, stamp, answer.label, answer.probability, answer.likely_up),
+        )

@@ -1,0 +1,210 @@
+"""One mesh's result: a folder of plain files that stands alone."""
+
+import csv
+import io
+import json
+import os
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from meshwb.core.data.atomic import atomic_write
+from meshwb.core.data.files import read_mesh
+from meshwb.core.errors import InputError
+from meshwb.core.evaluation.verdict import Verdict
+from meshwb.core.geometry.mesh import Floats, Indices, Mesh
+from meshwb.core.geometry.preparation import UpAxis
+from meshwb.workbench.workspace.store import NewerFormatError, check_format
+
+FORMAT = 1
+RESULT = "result.json"
+CLEAN = "clean.obj"
+ATTACKED = "attacked.obj"
+CURVES = "curves.csv"
+ARRAYS = "arrays.npz"
+
+Outcome = Literal["fooled", "not fooled", "misclassified"]
+Curves = dict[str, Floats]
+"""(n,) values by name, one for each report of an attack. `step` and `round` are always there."""
+
+
+class Provenance(BaseModel):
+    """What it takes to get this result again."""
+
+    model_config = ConfigDict(frozen=True)
+
+    run: int
+    command: str
+    spec: dict[str, Any]
+    seed: int
+    """This mesh's own, derived from the run's seed and `mesh_digest`."""
+    mesh_digest: str
+    """SHA-256 of the geometry as it was read."""
+    victim: str
+    victim_digest: str
+    """SHA-256 of the checkpoint file."""
+    device: str
+    versions: dict[str, str]
+    created: str
+    attack: "Provenance | None" = None
+    """For a mesh that was judged again: the run that made it."""
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT
+    name: str
+    source: str
+    """The input file."""
+    outcome: Outcome
+    label: str
+    labelled: bool
+    """False where the victim's clean prediction stands in for a label."""
+    target: str | None
+    up: UpAxis
+    """The axis that points up in the meshes and points of this folder, as in the input."""
+    likely_up: UpAxis | None = None
+    """Another up axis, where the victim's answers point to one."""
+    classes: tuple[str, ...]
+    clean_probabilities: tuple[float, ...]
+    verdict: Verdict
+    remeshed: bool
+    changes: tuple[str, ...]
+    """What preparing did to the input."""
+    notes: tuple[str, ...] = ()
+    seconds: float
+    provenance: Provenance
+
+    @property
+    def clean_prediction(self) -> str:
+        return self.classes[int(np.argmax(self.clean_probabilities))]
+
+    @property
+    def prediction(self) -> str:
+        return self.classes[int(np.argmax(self.verdict.probabilities))]
+
+
+@dataclass(frozen=True)
+class Arrays:
+    maps: Mapping[str, Floats]
+    """(V,) values on the vertices."""
+    paths: Mapping[str, Indices]
+    """(paths, length) sequences of vertices."""
+    points: Floats
+    """(N, 3) one draw from the attacked mesh."""
+    influence: Floats
+    """(N,) how much each point decided the victim's answer."""
+
+
+@contextmanager
+def reading(file: Path) -> Iterator[None]:
+    """Blame `file` for whatever goes wrong in reading it."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(file, f"cannot be read: {error.strerror}") from error
+    except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(file, "is damaged; `meshwb retry RUN` makes it again") from error
+
+
+def read_result(folder: Path) -> Result:
+    with reading(file := folder / RESULT):
+        saved = json.loads(file.read_bytes())
+        check_format(file, saved["format"], FORMAT)
+        return Result.model_validate(saved)
+
+
+def read_meshes(folder: Path) -> tuple[Mesh, Mesh]:
+    """The clean and the attacked mesh, which share their faces."""
+    clean, attacked = read_mesh(folder / CLEAN), read_mesh(folder / ATTACKED)
+    if clean.vertices.shape != attacked.vertices.shape or not np.array_equal(
+        clean.faces, attacked.faces
+    ):
+        raise InputError(folder, f"is damaged: {CLEAN} and {ATTACKED} differ in their faces")
+    return clean, attacked
+
+
+def read_curves(folder: Path) -> Curves:
+    with reading(file := folder / CURVES):
+        names, *rows = csv.reader(io.StringIO(file.read_text("utf-8")))
+        table = np.array(rows, np.float64).reshape(-1, len(names))
+        return dict(zip(names, table.T, strict=True))
+
+
+def read_arrays(folder: Path) -> Arrays:
+    with reading(file := folder / ARRAYS), np.load(file) as saved:
+        return Arrays(
+            with_prefix(saved, "map_"),
+            with_prefix(saved, "path_"),
+            saved["points"],
+            saved["influence"],
+        )
+
+
+def is_sound(folder: Path) -> bool:
+    """Whether every file of a result can be read. One from a newer release raises."""
+    try:
+        for read in (read_result, read_meshes, read_curves, read_arrays):
+            read(folder)
+    except NewerFormatError:
+        raise
+    except InputError:
+        return False
+    return True
+
+
+def with_prefix(saved: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    return {key.removeprefix(prefix): saved[key] for key in saved if key.startswith(prefix)}
+
+
+def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
+    with atomic_write(path) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def write_result(folder: Path, result: Result) -> None:
+    with atomic_write(folder / RESULT) as file:
+        file.write(result.model_dump_json(indent=2).encode())
+
+
+def write_curves(folder: Path, curves: Curves) -> None:
+    with atomic_write(folder / CURVES) as file:
+        table = np.column_stack(list(curves.values()))
+        np.savetxt(file, table, "%.7g", ",", header=",".join(curves), comments="", encoding="utf-8")
+
+
+def write_arrays(folder: Path, arrays: Arrays) -> None:
+    write_npz(
+        folder / ARRAYS,
+        {f"map_{name}": values for name, values in arrays.maps.items()}
+        | {f"path_{name}": values for name, values in arrays.paths.items()}
+        | {"points": arrays.points, "influence": arrays.influence},
+    )
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """A folder to fill, which appears as `folder`, whole, once the block ends without error."""
+    unfinished = folder.parent.with_name("unfinished")
+    unfinished.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(dir=unfinished))
+    try:
+        yield draft
+        folder.parent.mkdir(exist_ok=True)
+        draft.rename(folder)
+        descriptor = os.open(folder.parent, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)  # the database is about to say that this result exists
+        finally:
+            os.close(descriptor)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

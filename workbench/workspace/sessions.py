@@ -1,0 +1,50 @@
+"""Named sessions of the terminal interface, each a small JSON file."""
+
+import json
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from meshwb.core.data.atomic import atomic_write
+from meshwb.core.errors import InputError
+from meshwb.workbench.workspace.store import Workspace, check_format
+
+FORMAT = 1
+DEFAULT_SESSION = "default"
+LONGEST_FILE_NAME = 240
+
+
+def _file(workspace: Workspace, name: str) -> Path:
+    stem = quote(name, safe=" ")
+    if not name.strip() or len(stem) > LONGEST_FILE_NAME:
+        raise InputError(repr(name), "a session needs a name that is neither empty nor this long")
+    return workspace.sessions / f"{stem}.json"
+
+
+def load_session(workspace: Workspace, name: str) -> dict[str, Any]:
+    """What was last saved under this name. A new or damaged session is empty."""
+    file = _file(workspace, name)
+    try:
+        saved = json.loads(file.read_bytes())
+        check_format(file, saved["format"], FORMAT)
+        return dict(saved["state"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def save_session(workspace: Workspace, name: str, state: dict[str, Any]) -> None:
+    with atomic_write(_file(workspace, name)) as file:
+        file.write(json.dumps({"format": FORMAT, "state": state}).encode())
+
+
+def list_sessions(workspace: Workspace) -> list[str]:
+    """Names, the most recently saved first."""
+    files = sorted(workspace.sessions.glob("*.json"), key=lambda file: -file.stat().st_mtime_ns)
+    return [unquote(file.name.removesuffix(".json")) for file in files]
+
+
+def delete_session(workspace: Workspace, name: str) -> None:
+    try:
+        _file(workspace, name).unlink()
+    except FileNotFoundError:
+        raise InputError(name, "no such session") from None
