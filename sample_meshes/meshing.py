@@ -44,7 +44,7 @@ def _relax(mesh: Mesh, solid: Solid) -> Mesh:
     pull, goal = np.zeros((len(mesh.vertices), 3, 3)), np.zeros_like(mesh.vertices)
     np.add.at(pull, mesh.faces, pulls[:, None])
     np.add.at(goal, mesh.faces, goals[:, None])
-    return mesh.moved_to(np.linalg.solve(pull, goal[:, :, None])[:, :, 0])
+    return mesh.moved_to(np.asarray(np.linalg.solve(pull, goal[:, :, None])[:, :, 0], np.float64))
 
 
 def _quality(a: Floats, b: Floats, c: Floats) -> Floats:

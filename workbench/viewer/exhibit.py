@@ -90,8 +90,11 @@ def _beside(ours: Mapping[str, object], name: str) -> str:
 
 def _fits(arrays: Arrays, vertices: int) -> bool:
     """Polyscope trusts the sizes and indices that it is given."""
+    numbers = (arrays.points, arrays.influence, *arrays.maps.values())
     return (
-        arrays.points.shape == (*arrays.influence.shape, 3)
+        all(array.dtype.kind in "biuf" for array in numbers)
+        and arrays.points.shape == (arrays.influence.size, 3)
+        and arrays.influence.ndim == 1
         and all(values.shape == (vertices,) for values in arrays.maps.values())
         and all(
             paths.ndim == 2

@@ -22,6 +22,8 @@ DPI = 300
 MARGIN = 30
 CAMERA_DISTANCE = 6.0
 """In radii of what is shown."""
+PROVENANCE = {"run", "seed", "mesh_digest", "victim_digest", "versions"}
+"""Enough to trace a figure to its result. Paths would name the author of a blind submission."""
 INK, GREY = (24, 26, 32), (88, 94, 106)
 
 
@@ -33,7 +35,7 @@ def write_figure(path: Path, gallery: Gallery, place: int, look: Look) -> None:
     notes.add_text("Title", exhibit.name.encode(errors="replace").decode())
     notes.add_text("Look", look.model_dump_json())
     if exhibit.result:
-        notes.add_text("Provenance", exhibit.result.provenance.model_dump_json())
+        notes.add_text("Provenance", exhibit.result.provenance.model_dump_json(include=PROVENANCE))
     try:
         with atomic_write(path) as file:
             figure.save(file, "PNG", pnginfo=notes, dpi=(DPI, DPI))

@@ -1,4 +1,4 @@
-"""Start the viewer in a process of its own, since graphics drivers crash. Importing this is quick."""
+"""Start the viewer in its own process, since graphics drivers crash. Importing this is quick."""
 
 import getpass
 import json

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Colour = tuple[float, float, float, float]
 INK, GREY = (0.09, 0.1, 0.13, 1.0), (0.35, 0.37, 0.42, 1.0)
+RULE, VEIL = (0.85, 0.86, 0.88, 1.0), (1.0, 1.0, 1.0, 0.88)
 OUTCOME_COLOURS = {"fooled": (0.75, 0.13, 0.2, 1.0), "not fooled": (0.05, 0.45, 0.3, 1.0)}
 WIDTH = 18
 """In heights of the font, which follows the screen's density."""
@@ -61,23 +62,25 @@ def draw_headings(exhibit: Exhibit, morph: float, left: float) -> None:
     (width, height), canvas = gui.GetIO().DisplaySize, gui.GetBackgroundDrawList()
     headings, line = captions.headings(exhibit, morph), gui.GetFontSize()
     column = (width - left) / len(headings)
+    canvas.AddRectFilled((left, 0), (width, 4 * line), gui.GetColorU32(VEIL))
     for place, heading in enumerate(headings):
         start = left + place * column
-        canvas.AddLine((start, 0), (start, height), gui.GetColorU32((0.85, 0.86, 0.88, 1.0)))
-        for text, top, size, colour in zip(heading, (1, 2.6), (1.5, 1.2), (INK, GREY), strict=True):
-            text = _printable(text)
+        canvas.AddLine((start, 0), (start, height), gui.GetColorU32(RULE))
+        rows = zip(map(_printable, heading), (0.6, 2.2), (1.5, 1.2), (INK, GREY), strict=True)
+        for text, top, size, colour in rows:
             at = (start + (column - size * gui.CalcTextSize(text)[0]) / 2, top * line)
             canvas.AddText(gui.GetFont(), size * line, at, gui.GetColorU32(colour), text)
 
 
 def draw_status(message: str, left: float) -> None:
     """At the foot of the scene: the message, or else how to use the mouse."""
-    (width, height), line = gui.GetIO().DisplaySize, gui.GetFontSize()
+    (width, height), canvas = gui.GetIO().DisplaySize, gui.GetBackgroundDrawList()
     text = _printable(message) or "Drag to turn, right-drag to pan, scroll to zoom"
+    line, colour = gui.GetFontSize(), gui.GetColorU32(INK if message else GREY)
     room = width - left - 2 * line
-    corner = (left + line, height - line / 2 - gui.CalcTextSize(text, wrap_width=room)[1])
-    colour = gui.GetColorU32(INK if message else GREY)
-    gui.GetBackgroundDrawList().AddText(gui.GetFont(), line, corner, colour, text, room)
+    top = height - line - gui.CalcTextSize(text, wrap_width=room)[1]
+    canvas.AddRectFilled((left, top), (width, height), gui.GetColorU32(VEIL))
+    canvas.AddText(gui.GetFont(), line, (left + line, top + line / 2), colour, text, room)
 
 
 def _printable(text: str) -> str:
@@ -122,7 +125,7 @@ def _morph(window: "Window") -> None:
     gui.SeparatorText("Morph (up, down)")
     # The slider moves with the square root, which gives the way from 0 to 1 a third of its length.
     morph = window.look.morph
-    label = {0: "clean", 1: "attacked"}.get(morph, f"{morph:.3g} x")
+    label = {0.0: "clean", 1.0: "attacked"}.get(morph, f"{morph:.3g} x")
     moved, root = gui.SliderFloat(
         "##morph",
         morph**0.5,

@@ -91,7 +91,7 @@ class Stage:
 
     def dress(self, look: Look, scale: Scale | None) -> None:
         for mesh in (self.clean, self.attacked):
-            mesh.set_edge_width(1.0 if look.edges else 0.0)
+            mesh.set_edge_width(0.6 if look.edges else 0.0)
         self.attacked.update_vertex_positions(self.exhibit.morphed(look.morph))
         if scale != self._scale:
             self._scale = scale

@@ -96,18 +96,20 @@ class Window:
     def _frame(self) -> None:
         self._read_keys()
         left = panel.draw(self)
+        if self.stage:
+            self._update(self.stage, left)
         panel.draw_status(self.message, left)
-        if self.stage is None:
-            return
+
+    def _update(self, stage: Stage, left: float) -> None:
         look = self.look
         if self.playing:
             swing = (1 - np.cos(2 * np.pi * time.monotonic() / SWING_SECONDS)) / 2
             look = look.but(morph=round(max(look.morph, 1) * swing, 2))
         if look != self._drawn:
             self.scale, self._drawn = self.gallery.scale(self.place, look), look
-            self.stage.dress(look, self.scale)
-        self._arrange(self.stage, left)
-        panel.draw_headings(self.stage.exhibit, look.morph, left)
+            stage.dress(look, self.scale)
+        self._arrange(stage, left)
+        panel.draw_headings(stage.exhibit, look.morph, left)
 
     def _read_keys(self) -> None:
         if gui.GetIO().WantTextInput or gui.GetIO().KeyCtrl:

@@ -1,0 +1,173 @@
+"""`meshwb view`: results in 3D, in a window or as a figure."""
+
+import json
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic import ValidationError
+
+from meshwb.core.data.files import MESH_SUFFIXES
+from meshwb.core.errors import InputError, MeshwbError
+from meshwb.workbench.cli.common import (
+    JsonOption,
+    WorkspaceOption,
+    open_workspace,
+    print_json,
+    say,
+)
+from meshwb.workbench.jobs.queue import get_run, result_folders
+from meshwb.workbench.viewer import launch, remote
+from meshwb.workbench.viewer.folders import place_of, results_in
+from meshwb.workbench.viewer.request import Look, Request
+from meshwb.workbench.workspace.store import DATABASE, Workspace
+
+DEFAULT = Look()
+LOOK = "How it looks"
+
+
+def view(
+    ctx: typer.Context,
+    run: Annotated[
+        str,
+        typer.Argument(
+            help="A run's id or 'last'; HOST:RUN on another machine; a result folder; a mesh file."
+        ),
+    ] = "last",
+    mesh: Annotated[str | None, typer.Option(help="The result to show first, by name.")] = None,
+    screenshot: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.png", help="Write a figure instead. This needs no display."),
+    ] = None,
+    heat_map: Annotated[
+        str,
+        typer.Option(
+            "--map",
+            help="displacement, curvature, stretch, bend, one that the attack saved, or none.",
+            rich_help_panel=LOOK,
+        ),
+    ] = DEFAULT.heat_map,
+    scale: Annotated[
+        str,
+        typer.Option(help="What colours span: run, mesh, or up to a number.", rich_help_panel=LOOK),
+    ] = "run",
+    overlay: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="sampled, decisive, or paths that the attack saved. May be repeated.",
+            rich_help_panel=LOOK,
+        ),
+    ] = None,
+    morph: Annotated[
+        float,
+        typer.Option(
+            help="0 is clean, 1 attacked, and up to 10 exaggerates.", rich_help_panel=LOOK
+        ),
+    ] = DEFAULT.morph,
+    edges: Annotated[
+        bool, typer.Option("--edges", help="Draw the triangles' edges.", rich_help_panel=LOOK)
+    ] = False,
+    azimuth: Annotated[
+        float, typer.Option(help="The camera's bearing, in degrees.", rich_help_panel=LOOK)
+    ] = DEFAULT.azimuth,
+    elevation: Annotated[
+        float, typer.Option(help="The camera's height, in degrees.", rich_help_panel=LOOK)
+    ] = DEFAULT.elevation,
+    up: Annotated[
+        str | None,
+        typer.Option(help="The up axis. Default: the run's, or else z.", rich_help_panel=LOOK),
+    ] = None,
+    remote_python: Annotated[
+        str | None, typer.Option(help="The Python that has meshwb on HOST, if ssh finds no meshwb.")
+    ] = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show clean and attacked meshes in 3D, or write a figure of them."""
+    look = _look(
+        heat_map=heat_map,
+        scale=scale,
+        overlays=tuple(dict.fromkeys(overlay or ())),
+        morph=morph,
+        edges=edges,
+        azimuth=azimuth,
+        elevation=elevation,
+        up=up and up.lower(),
+    )
+    if screenshot and screenshot.suffix.lower() != ".png":
+        raise InputError(screenshot, "a screenshot's name must end in .png")
+
+    with ExitStack() as cleanup:
+        advice = "--screenshot FILE.png writes a figure without one"
+        if _is_path(run):
+            if not (source := Path(run).absolute()).exists():
+                raise InputError(run, "no such file or folder")
+        elif address := remote.split_address(run):
+            _need_display(screenshot, advice)
+            source = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="meshwb-")))
+            there = workspace or ctx.obj
+            wish = remote.Wish(address[1], mesh, str(there) if there else None)
+            say(f"Fetching {run}")
+            remote.fetch(address[0], wish, source, remote_python, say)
+        else:
+            here = open_workspace(ctx, workspace)
+            run_id, source = _run_with_results(here, run)
+            command = launch.desktop_command(run_id, here.root, mesh)
+            advice += f". Or run this on your desktop:\n{command}"
+        names = [each.name for each in results_in(source)] if source.is_dir() else [source.name]
+        first = names[place_of(mesh, names) if mesh else 0]
+        _need_display(screenshot, advice)
+        launch.run_viewer(Request(source=source, mesh=first, look=look, figure=screenshot))
+
+    if as_json:
+        figure = str(screenshot.absolute()) if screenshot else None
+        print_json({"mesh": first, "meshes": names, "screenshot": figure})
+    elif screenshot:
+        others = f" (1 of {len(names):,}; --mesh picks another)" if names[1:] and not mesh else ""
+        say(f"Wrote {screenshot}: {first}{others}")
+
+
+def send() -> None:
+    """Answer `meshwb view HOST:RUN` from another machine."""
+    wish = remote.Wish(**json.load(sys.stdin))
+    root = Path(wish.workspace).expanduser() if wish.workspace else None
+    if root and not (root / DATABASE).exists():
+        raise InputError(root, "is no workspace")
+    folders = results_in(_run_with_results(Workspace.open(root), wish.run)[1])
+    if wish.mesh:
+        folders = [folders[place_of(wish.mesh, [folder.name for folder in folders])]]
+    remote.send(folders, sys.stdout.buffer)
+
+
+def _look(**flags: object) -> Look:
+    try:
+        return Look.model_validate(flags)
+    except ValidationError as error:
+        faults = [
+            fault for fault in error.errors() if fault["loc"][0] == error.errors()[0]["loc"][0]
+        ]
+        causes = ", or ".join(fault["msg"].removeprefix("Input should be ") for fault in faults)
+        raise InputError(f"--{faults[0]['loc'][0]}", f"should be {causes}") from error
+
+
+def _is_path(text: str) -> bool:
+    """A number or `last` is always a run, even beside a folder of that name."""
+    if text.isdecimal() or text.casefold() == "last":
+        return False
+    path = Path(text)
+    return path.exists() or "/" in text or path.suffix.lower() in MESH_SUFFIXES
+
+
+def _run_with_results(workspace: Workspace, name: str) -> tuple[int, Path]:
+    run = get_run(workspace, name)
+    if not result_folders(workspace, run.id):
+        raise InputError(f"run {run.id}", f"has no meshes to show ({run.kind}, {run.state})")
+    return run.id, workspace.run_folder(run.id)
+
+
+def _need_display(screenshot: Path | None, advice: str) -> None:
+    if not screenshot and not launch.has_display():
+        raise MeshwbError(f"there is no display to open a window on; {advice}")
