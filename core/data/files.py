@@ -1,28 +1,44 @@
-"""Reading and writing mesh files."""
+"""Reading and writing mesh files. This needs only NumPy, so it starts at once."""
 
 from pathlib import Path
 
+from meshwb.core.data import limits
 from meshwb.core.data.atomic import atomic_write
+from meshwb.core.data.formats import glb, obj, off, ply, stl
+from meshwb.core.data.source import blaming, read_bytes
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.mesh import Mesh
 
-MESH_SUFFIXES = (".obj", ".off", ".ply", ".stl", ".glb")
+_READERS = {
+    ".obj": obj.read,
+    ".off": off.read,
+    ".ply": ply.read,
+    ".stl": stl.read,
+    ".glb": glb.read,
+}
+MESH_SUFFIXES = tuple(_READERS)
+_ROWS_A_WRITE = 65_536
 
 
 def read_mesh(path: Path) -> Mesh:
-    import trimesh
+    """The whole mesh in a file, or an `InputError` with the cause.
 
-    try:
-        mesh = trimesh.load(path, force="mesh", process=False, maintain_order=True)
-    except Exception as error:
-        raise InputError(path, str(error)) from error
-    if not len(mesh.faces):
-        raise InputError(path, "no faces")
-    return Mesh(mesh.vertices, mesh.faces)
+    Vertices and triangles keep the file's order, and polygons are cut into triangles. STL and
+    GLB, which repeat a vertex for each face or normal that it has, are welded.
+    """
+    reader = _READERS.get(path.suffix.lower())
+    with blaming(path):
+        if reader is None:
+            raise InputError(path, f"not a mesh file: those end in {', '.join(MESH_SUFFIXES)}")
+        return reader(read_bytes(path, limits.MESH_FILE_BYTES))
 
 
 def write_obj(path: Path, mesh: Mesh) -> None:
     """Write `mesh` atomically, with every coordinate's exact value."""
     with atomic_write(path) as file:
-        for line, rows in (("v %r %r %r\n", mesh.vertices), ("f %d %d %d\n", mesh.faces + 1)):
-            file.write((line * len(rows) % tuple(rows.ravel().tolist())).encode())
+        # With these counts, a copy that was cut short can be told from a whole one.
+        file.write(f"# Vertices: {len(mesh.vertices)}\n# Faces: {len(mesh.faces)}\n".encode())
+        for line, table in (("v %r %r %r\n", mesh.vertices), ("f %d %d %d\n", mesh.faces + 1)):
+            for start in range(0, len(table), _ROWS_A_WRITE):
+                rows = table[start : start + _ROWS_A_WRITE]
+                file.write((line * len(rows) % tuple(rows.ravel().tolist())).encode())

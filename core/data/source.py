@@ -1,0 +1,41 @@
+"""Getting at the contents of a user's file."""
+
+import json
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from meshwb.core.data.limits import check_limit
+from meshwb.core.errors import InputError, MeshwbError
+
+
+@contextmanager
+def blaming(source: Path | str) -> Iterator[None]:
+    """Turn the block's failure into an `InputError` that names `source`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except MeshwbError as error:
+        raise InputError(source, str(error)) from error
+    except OSError as error:
+        raise InputError(source, (error.strerror or str(error)).lower()) from error
+    except MemoryError as error:
+        raise InputError(source, "there is not enough memory to read it") from error
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """The contents of a plain file of at most `limit` bytes."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise MeshwbError("a folder, not a file" if path.is_dir() else "not a plain file")
+    if status.st_size == 0:
+        raise MeshwbError("the file is empty")
+    check_limit(status.st_size, limit, "bytes in a file")
+    return path.read_bytes()
+
+
+def decode(data: bytes, errors: str = "strict") -> str:
+    """The text of UTF-8, UTF-16 or UTF-32 bytes, with or without a byte order mark."""
+    return data.decode(json.detect_encoding(data), errors)
