@@ -1,1 +1,7 @@
 """The command line."""
+
+
+def main() -> None:
+    from meshwb.workbench.cli.app import run
+
+    run()

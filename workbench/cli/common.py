@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from meshwb.core.errors import InputError
 from meshwb.workbench.workspace.store import Workspace
 
 WorkspaceOption = Annotated[
@@ -24,17 +25,37 @@ WorkspaceOption = Annotated[
 JsonOption = Annotated[
     bool, typer.Option("--json", help="Print one JSON document, and all else on standard error.")
 ]
+DetachOption = Annotated[bool, typer.Option("--detach", help="Queue it and return at once.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Any other setting. May be repeated."),
+]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or 'last'.")]
+RunsArgument = Annotated[
+    list[str] | None, typer.Argument(metavar="[RUN]...", help="Runs' ids, or 'last'.")
+]
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 PIPED_WIDTH = 10_000
 
 
 def open_workspace(ctx: typer.Context, workspace: Path | None) -> Workspace:
     """The workspace named after the command, or else before it."""
     return Workspace.open(workspace or ctx.obj)
+
+
+def key_values(pairs: Iterable[str] | None) -> dict[str, str]:
+    """What was given with `--set`."""
+    values = {}
+    for pair in pairs or ():
+        key, equals, value = pair.partition("=")
+        if not equals or not value.strip():
+            raise InputError(f"--set {pair}", "must be KEY=VALUE, such as steps=100")
+        values[key.strip().lower().replace("-", "_")] = value
+    return values
 
 
 def plain(text: object) -> str:
@@ -59,8 +80,14 @@ def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) 
         table.add_column(Text(title), overflow="fold")
     for row in rows:
         table.add_row(*(Text(plain("" if cell is None else cell)) for cell in row))
-    console = out if out.is_terminal else Console(width=PIPED_WIDTH)
-    console.print(table, soft_wrap=False)
+    if out.is_terminal:
+        out.print(table, soft_wrap=False)
+        return
+    console = Console(width=PIPED_WIDTH)
+    with console.capture() as capture:
+        console.print(table)
+    for line in capture.get().splitlines():
+        print(line.rstrip())
 
 
 def duration(seconds: float | None) -> str:

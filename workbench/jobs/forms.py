@@ -1,5 +1,6 @@
 """Specifications as text: what a form shows, what was typed in it, and the equivalent command."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, get_args, get_origin
 
@@ -149,10 +150,15 @@ def draft_of(spec: AttackSpec | TrainSpec) -> Draft:
     return draft
 
 
-def clone(run: Run) -> Draft:
+def clone(run: Run, changes: Mapping[str, str] | None = None) -> Draft:
+    """A draft of a run like this one. It has no `out`, where it would replace that run's meshes."""
     if not isinstance(run.spec, AttackSpec | TrainSpec):
         raise InputError(f"run {run.id}", "only attacks and trainings can be cloned")
-    return draft_of(run.spec)
+    draft, changes = draft_of(run.spec), changes or {}
+    draft.values |= changes
+    kept = fields_of(draft).keys() - {"out"} | changes.keys()  # another preset has other fields
+    draft.values = {name: text for name, text in draft.values.items() if name in kept}
+    return draft
 
 
 def command_of(spec: Spec) -> str:

@@ -7,10 +7,12 @@ down, so any number of commands start one worker between them, and it is free on
 import fcntl
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -130,6 +132,19 @@ def start_worker(workspace: Workspace) -> None:
         raise StorageError(
             f"{workspace.worker}: no worker can start: {error.strerror or error}"
         ) from error
+
+
+def stop_worker(workspace: Workspace) -> bool:
+    """End the worker, which puts back what it had in hand, and say whether there was one."""
+    if (worker := worker_status(workspace)) is None:
+        return False
+    if worker.host != socket.gethostname():
+        raise MeshwbError(f"the worker runs on {worker.host}: stop it from there")
+    with suppress(ProcessLookupError):
+        os.kill(worker.pid, signal.SIGTERM)
+    while (now := worker_status(workspace)) and now.pid == worker.pid:
+        time.sleep(0.05)
+    return True
 
 
 def revive(workspace: Workspace) -> bool:

@@ -89,10 +89,8 @@ class Scheduler:
         seen, self._seen = self._seen, self.workspace.read("PRAGMA data_version")[0][0]
         if seen == self._seen:
             return
-        self._unclaimed = select_runs(
-            self.workspace,
-            f"{RUNNABLE} ORDER BY kind = 'survey', CASE kind WHEN 'survey' THEN id ELSE position END",
-        )
+        order = "kind = 'survey', CASE kind WHEN 'survey' THEN id ELSE position END"
+        self._unclaimed = select_runs(self.workspace, f"{RUNNABLE} ORDER BY {order}")
         runnable = {run.id for run in self._unclaimed}
         for run_id in {job.run.id for job in self.jobs} - runnable:
             self._drop([job for job in self.jobs if job.run.id == run_id])

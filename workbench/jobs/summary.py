@@ -85,7 +85,7 @@ class Summary(BaseModel):
         return rows
 
 
-def _count(hits: int, meshes: int) -> Share | None:
+def count_share(hits: int, meshes: int) -> Share | None:
     if not meshes:
         return None
     return Share(value=hits / meshes, meshes=meshes, interval=wilson(hits, meshes))
@@ -115,8 +115,8 @@ def summarise(workspace: Workspace, run_id: int) -> Summary:
         misclassified=states["misclassified"],
         refused=states["refused"],
         failed=states["failed"],
-        clean_accuracy=_count(len(labelled) - states["misclassified"], len(labelled)),
-        fooled_share=_count(states["fooled"], len(verdicts)),
+        clean_accuracy=count_share(len(labelled) - states["misclassified"], len(labelled)),
+        fooled_share=count_share(states["fooled"], len(verdicts)),
         success=_mean([verdict.success for verdict in verdicts]),
         subtle_success=_mean([verdict.subtle_success for verdict in verdicts]),
         distortion={

@@ -42,7 +42,7 @@ def file_stamp(path: str | Path) -> str | None:
         status = os.stat(path)  # noqa: PTH116 (a Path for each of 10,000 rows is slow)
     except OSError:
         return None
-    return f"{status.st_size}:{status.st_mtime_ns}"
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_mode}"
 
 
 class Workspace:

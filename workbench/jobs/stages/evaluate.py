@@ -21,7 +21,8 @@ def evaluate(context: Context, item: Item) -> Ending:
 
 
 def _trial(context: Context, item: Item) -> Trial:
-    assert isinstance(spec := context.run.spec, EvaluateSpec)
+    spec = context.run.spec
+    assert isinstance(spec, EvaluateSpec)
     folder, victim = Path(item.path), context.victim
     old, arrays = read_result(folder), read_arrays(folder)
     made = old.provenance.attack or old.provenance

@@ -18,7 +18,8 @@ from meshwb.workbench.workspace.store import file_stamp
 
 
 def survey(context: Context, item: Item) -> Ending:
-    assert isinstance(spec := context.run.spec, SurveySpec)
+    spec = context.run.spec
+    assert isinstance(spec, SurveySpec)
     stamp, prediction = file_stamp(item.path), None
     try:
         mesh = read_mesh(Path(item.path))

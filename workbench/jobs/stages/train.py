@@ -20,8 +20,9 @@ from meshwb.workbench.workspace.victims import file_digest, new_model_path
 
 
 def train(context: Context, item: Item) -> Ending:
-    """The model and its curves stay in the run's folder, and a copy joins the workspace's models."""
-    assert isinstance(spec := context.run.spec, TrainSpec)
+    """The model and its curves stay in the run's folder, and a copy joins the user's models."""
+    spec = context.run.spec
+    assert isinstance(spec, TrainSpec)
     workspace = context.workspace
     folder = workspace.run_folder(item.run)
     model = folder / f"{spec.name}{SUFFIX}"
@@ -48,6 +49,8 @@ def _fit(context: Context, item: Item, spec: TrainSpec) -> None:
         ]
 
     def listener(progress: TrainProgress) -> None:
+        if not progress.step:
+            return
         for row in earlier:
             if row["step"] < progress.step:
                 reporter.record(int(row["step"]), int(row["round"]), row)

@@ -1,0 +1,85 @@
+"""The commands, put together, and the one place where errors become messages and exit codes."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from meshwb.core.errors import InputError, MeshwbError
+from meshwb.workbench.cli import meshes, models, queueing, results, runs, upkeep, view
+from meshwb.workbench.cli.common import BAD_INPUT, FAILED, WorkspaceOption, say
+from meshwb.workbench.workspace.sessions import DEFAULT_SESSION
+from meshwb.workbench.workspace.store import Workspace
+
+app = typer.Typer(
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+PANELS: dict[str, list[Callable[..., None]]] = {
+    "Start work": [queueing.attack, queueing.evaluate, queueing.train, queueing.clone],
+    "The queue": [
+        *(runs.jobs, runs.wait, runs.pause, runs.resume),
+        *(runs.cancel, runs.retry, runs.move, runs.delete),
+    ],
+    "Results": [results.results, view.view, results.diff, results.log],
+    "Meshes and models": [meshes.inspect, meshes.predict],
+    "Upkeep": [upkeep.doctor, upkeep.disk, upkeep.sessions, upkeep.worker],
+}
+for panel, commands in PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(models.app, name="models", rich_help_panel="Meshes and models")
+app.command("view-send", hidden=True)(view.send)
+
+
+@app.callback(invoke_without_command=True)
+def workbench(
+    ctx: typer.Context,
+    workspace: WorkspaceOption = None,
+    session: Annotated[
+        str, typer.Option(metavar="NAME", help="The workbench's session to open or begin.")
+    ] = DEFAULT_SESSION,
+    show_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Measure how easily 3D classifiers are fooled. With no command, open the workbench."""
+    ctx.obj = workspace
+    if show_version:
+        print(f"meshwb {version('meshwb')}")
+        raise typer.Exit
+    if ctx.invoked_subcommand is None:
+        _open_workbench(workspace, session)
+
+
+def _open_workbench(workspace: Path | None, session: str) -> None:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise InputError("the workbench", "needs a terminal; `meshwb --help` lists the commands")
+    from meshwb.workbench.tui import run
+
+    run(Workspace.open(workspace), session)
+
+
+def run() -> None:
+    try:
+        app(prog_name="meshwb")
+    except Exception as error:
+        if os.environ.get("MESHWB_DEBUG"):
+            traceback.print_exc()
+        say(f"meshwb: {_explain(error)}", "red")
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, MeshwbError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    return f"a fault in meshwb itself ({type(error).__name__}: {error}); MESHWB_DEBUG=1 shows where"

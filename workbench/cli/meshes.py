@@ -1,0 +1,141 @@
+"""Questions about meshes: `inspect` and `predict`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from meshwb.core.data.cases import read_cases
+from meshwb.core.data.datasets import Entry
+from meshwb.core.data.files import read_mesh
+from meshwb.core.errors import InputError, MeshwbError
+from meshwb.core.geometry.preparation import UpAxis
+from meshwb.workbench.cli.common import (
+    BAD_INPUT,
+    FAILED,
+    JsonOption,
+    WorkspaceOption,
+    open_workspace,
+    print_json,
+    print_table,
+    say,
+)
+from meshwb.workbench.cli.following import follow
+from meshwb.workbench.jobs import actions
+from meshwb.workbench.jobs.names import find_class
+from meshwb.workbench.jobs.queue import list_items
+from meshwb.workbench.jobs.summary import axis_hint, count_share
+from meshwb.workbench.workspace.library import Findings, find_entries, read_findings
+from meshwb.workbench.workspace.store import Workspace
+from meshwb.workbench.workspace.victims import DEFAULT_VICTIM, VictimFile, find_victim
+
+
+def inspect(
+    ctx: typer.Context,
+    mesh: Annotated[Path, typer.Argument(metavar="MESH", help="A mesh file.")],
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Describe a file as it is read, before any repair."""
+    found = read_mesh(mesh)
+    from meshwb.core.geometry.prepare import health  # slow to import, so a bad file goes first
+
+    state = health(found)
+    if as_json:
+        print_json({"mesh": str(mesh), **asdict(state)})
+        return
+    rows = {
+        "File": mesh,
+        "Vertices": f"{state.vertices:,}",
+        "Triangles": f"{state.triangles:,}",
+        "Area": f"{state.area:.6g}",
+        "Size": " × ".join(f"{side:.4g}" for side in state.size),
+        "Parts": f"{state.parts:,}",
+        "Watertight": "yes" if state.watertight else "no",
+        "Problems": "\n".join(state.problems) or "none",
+    }
+    print_table(None, rows.items())
+
+
+def predict(
+    ctx: typer.Context,
+    meshes: Annotated[
+        list[str] | None, typer.Argument(metavar="[MESH]...", help="Files, folders or data sets.")
+    ] = None,
+    cases: Annotated[Path | None, typer.Option(help="A case list, in place of MESH.")] = None,
+    victim: Annotated[
+        str, typer.Option(help="A model's name, or a checkpoint's path.")
+    ] = DEFAULT_VICTIM,
+    up: Annotated[
+        UpAxis, typer.Option(case_sensitive=False, help="The axis that points up in the files.")
+    ] = "z",
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say what a victim calls each mesh, as it stands in its file."""
+    if bool(meshes) == bool(cases):
+        raise InputError("predict", "give either meshes or --cases")
+    here = open_workspace(ctx, workspace)
+    model = find_victim(here, victim)
+    named = [(str(entry.path), entry) for entry in read_cases(cases.absolute())] if cases else []
+    for mesh in meshes or ():
+        entries = find_entries(here, mesh)
+        named += [(mesh if Path(mesh).is_file() else str(entry.path), entry) for entry in entries]
+    paths = [str(entry.path) for _, entry in named]
+    causes = _survey(here, paths, victim, up)
+    found = read_findings(here, paths, model.digest, up)
+
+    rows = [
+        _row(name, known, causes.get(path))
+        for (name, _), path, known in zip(named, paths, found, strict=True)
+    ]
+    answered = [row for row in rows if row["label"] is not None]
+    if as_json:
+        print_json(rows)
+    elif answered:
+        cells = ((row["mesh"], row["label"], f"{row['probability']:.3f}") for row in answered)
+        print_table(["MESH", "LABEL", "PROBABILITY"], cells)
+    for row in rows:
+        if "error" in row:
+            say(f"{row['mesh']}: {row['error']}", "red")
+    _remark([entry for _, entry in named], found, model)
+    if len(answered) < len(rows):
+        raise typer.Exit(BAD_INPUT if all(known.problem for known in found) else FAILED)
+
+
+def _survey(
+    workspace: Workspace, paths: list[str], victim: str, up: UpAxis
+) -> dict[str, str | None]:
+    """Have the worker fill the library's gaps, and give the cause for each that it could not."""
+    if (run_id := actions.survey(workspace, paths, victim, up)) is None:
+        return {}
+    try:
+        runs = follow(workspace, [run_id])
+    except typer.Exit:
+        actions.cancel(workspace, run_id)
+        raise
+    if runs and runs[0].error:
+        raise MeshwbError(runs[0].error)
+    return {item.path: item.cause for item in list_items(workspace, run_id)}
+
+
+def _row(name: str, known: Findings, cause: str | None) -> dict[str, Any]:
+    if answer := known.prediction:
+        return {"mesh": name, "label": answer.label, "probability": answer.probability}
+    error = known.problem or cause or "changed while it was being read"
+    return {"mesh": name, "label": None, "probability": None, "error": error}
+
+
+def _remark(entries: list[Entry], found: list[Findings], model: VictimFile) -> None:
+    """Accuracy, where meshes have labels that the victim knows, and any doubt about the axis."""
+    classes = model.card.classes
+    answers = [
+        (e, known.prediction) for e, known in zip(entries, found, strict=True) if known.prediction
+    ]
+    labels = [(find_class(entry.label or "", classes), answer) for entry, answer in answers]
+    right = [classes[label] == answer.label for label, answer in labels if label is not None]
+    if share := count_share(sum(right), len(right)):
+        say(f"Correct: {sum(right)}/{len(right)}  {share}")
+    if hint := axis_hint([answer.likely_up for _, answer in answers]):
+        say(hint, "yellow")

@@ -1,0 +1,150 @@
+"""`meshwb models`: listing, describing, importing and removing victims."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from meshwb.core.data.cases import read_cases, read_class_names
+from meshwb.core.data.files import read_mesh
+from meshwb.core.errors import InputError
+from meshwb.core.geometry.preparation import UpAxis, to_z_up
+from meshwb.models.cards import KNOWN_CLASSES, Card
+from meshwb.workbench.cli.common import (
+    JsonOption,
+    SetOption,
+    WorkspaceOption,
+    key_values,
+    open_workspace,
+    print_json,
+    print_table,
+    say,
+)
+from meshwb.workbench.jobs.summary import count_share
+from meshwb.workbench.workspace.library import find_entries
+from meshwb.workbench.workspace.store import Workspace
+from meshwb.workbench.workspace.victims import (
+    find_victim,
+    list_models,
+    new_model_path,
+    remove_model,
+)
+
+app = typer.Typer()
+
+WEAKEST_CLASSES = 5
+
+
+def _accuracy(card: Card) -> str:
+    share = count_share(card.correct, card.total)
+    return f"{card.correct}/{card.total}  {share}" if share else "not measured"
+
+
+def _document(card: Card) -> dict[str, Any]:
+    measured = {"accuracy": card.accuracy, "correct": card.correct, "total": card.total}
+    return {"name": card.name} | measured | card.model_dump(mode="json")
+
+
+def print_card(card: Card) -> None:
+    tested = [
+        (right / n, f"{name} {right}/{n}") for name, (right, n) in card.per_class.items() if n
+    ]
+    rows = {
+        "Name": card.name,
+        "Network": f"{card.architecture}, {card.points} points, "
+        f"{card.up} up, in the unit {card.normalisation}",
+        "Accuracy": _accuracy(card),
+        "Tested on": card.tested_on,
+        "Weakest": ", ".join(text for _, text in sorted(tested)[:WEAKEST_CLASSES]),
+        "Data": card.data,
+        "Command": card.command,
+        "Classes": ", ".join(card.classes),
+    }
+    print_table(None, ((title, text) for title, text in rows.items() if text))
+    for warning in card.warnings:
+        say(warning, "yellow")
+
+
+def _show(card: Card, as_json: bool) -> None:
+    if as_json:
+        print_json(_document(card))
+    else:
+        print_card(card)
+
+
+@app.callback(invoke_without_command=True)
+def models(
+    ctx: typer.Context, workspace: WorkspaceOption = None, as_json: JsonOption = False
+) -> None:
+    """List the victims, show one's card, or import a checkpoint."""
+    ctx.obj = workspace or ctx.obj
+    if ctx.invoked_subcommand:
+        return
+    cards = list_models(open_workspace(ctx, workspace))
+    if as_json:
+        print_json([_document(card) for card in cards])
+    else:
+        rows = ((c.name, c.architecture, len(c.classes), _accuracy(c)) for c in cards)
+        print_table(["NAME", "NETWORK", "CLASSES", "ACCURACY"], rows)
+
+
+@app.command()
+def show(
+    ctx: typer.Context,
+    name: Annotated[str, typer.Argument(help="A model's name, or a checkpoint's path.")],
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a model's card."""
+    _show(find_victim(open_workspace(ctx, workspace), name).card, as_json)
+
+
+@app.command()
+def add(
+    ctx: typer.Context,
+    file: Annotated[Path, typer.Argument(help="A checkpoint: .safetensors, .pth, .pt or .t7.")],
+    name: Annotated[str, typer.Option(help="What the model is called from now on.")],
+    classes: Annotated[
+        str | None, typer.Option(help="A data set's name, or a file of names in the model's order.")
+    ] = None,
+    cases: Annotated[
+        Path | None, typer.Option(help="A case list of labelled meshes, to find the axes with.")
+    ] = None,
+    up: Annotated[
+        UpAxis, typer.Option(case_sensitive=False, help="The axis that points up in those meshes.")
+    ] = "z",
+    settings: SetOption = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Import a checkpoint. Loading it runs none of its code."""
+    here = open_workspace(ctx, workspace)
+    destination = new_model_path(here, name)
+    names = _class_names(here, classes) if classes else None
+    entries = read_cases(cases) if cases else []
+    examples = [(to_z_up(read_mesh(e.path), up), e.label) for e in entries if e.label]
+    if cases and not examples:
+        raise InputError(cases, "gives no labels")
+    from meshwb.models.importing import add_model  # imports torch
+
+    stated: dict[str, Any] = key_values(settings)
+    _show(add_model(file, destination, classes=names, examples=examples, **stated), as_json)
+
+
+def _class_names(workspace: Workspace, source: str) -> list[str]:
+    if Path(source).is_file():
+        return read_class_names(Path(source))
+    if known := KNOWN_CLASSES.get(source.casefold()):
+        return list(known)
+    return sorted({entry.label for entry in find_entries(workspace, source) if entry.label})
+
+
+@app.command()
+def remove(
+    ctx: typer.Context,
+    name: Annotated[str, typer.Argument(help="A model that was added or trained here.")],
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Delete one of your models. Its results stay."""
+    remove_model(open_workspace(ctx, workspace), name)
+    say(f"Removed {name}.")

@@ -1,0 +1,204 @@
+"""Commands that start work: `attack`, `train`, `clone` and `evaluate`."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from meshwb.workbench.cli.common import (
+    BAD_INPUT,
+    DetachOption,
+    JsonOption,
+    RunArgument,
+    SetOption,
+    WorkspaceOption,
+    duration,
+    key_values,
+    open_workspace,
+    print_json,
+    print_table,
+    say,
+)
+from meshwb.workbench.cli.following import follow
+from meshwb.workbench.cli.results import exit_status, full_document, report, run_document
+from meshwb.workbench.jobs import actions, forms
+from meshwb.workbench.jobs.forms import FLAGS, Draft, Kind
+from meshwb.workbench.jobs.planning import Plan, make_plan
+from meshwb.workbench.jobs.queue import get_run
+from meshwb.workbench.workspace.store import Workspace
+
+Command = Callable[..., None]
+
+PlanOption = Annotated[
+    bool, typer.Option("--plan", help="Queue nothing: show the runs, their time and every setting.")
+]
+
+
+def _with_flags(kind: Kind) -> Callable[[Command], Command]:
+    """Give a command, in place of its `**flags`, an option for each of a specification's flags."""
+
+    def option(name: str) -> inspect.Parameter:
+        field, default = forms.fields_of(Draft(kind=kind))[name]
+        choices = forms.choices_of(field)
+        details = typer.Option(
+            f"--{name.replace('_', '-')}",
+            help=field.description,
+            metavar="|".join(choices) or name.upper(),
+            show_default=default or False,
+            autocompletion=lambda: _completions(kind, name),
+        )
+        annotation = Annotated[str | None, details]
+        return inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+        )
+
+    def decorate(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        first = [each for each in own if each.kind != each.KEYWORD_ONLY]
+        parameters = [*first, *map(option, FLAGS[kind]), *own[len(first) :]]
+        command.__dict__["__signature__"] = inspect.Signature(parameters)
+        return command
+
+    return decorate
+
+
+def _completions(kind: Kind, name: str) -> Sequence[str]:
+    fields = forms.form_fields(Workspace.open(), Draft(kind=kind))
+    return next(field.choices for field in fields if field.name == name)
+
+
+def _values(flags: dict[str, str | None], settings: list[str] | None) -> dict[str, str]:
+    return {name: text for name, text in flags.items() if text} | key_values(settings)
+
+
+@_with_flags("attack")
+def attack(
+    ctx: typer.Context,
+    meshes: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[MESH]...", help="Files, folders, or data sets: samples, NAME, NAME/SPLIT."
+        ),
+    ] = None,
+    *,
+    settings: SetOption = None,
+    only_plan: PlanOption = False,
+    detach: DetachOption = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+    **flags: str | None,
+) -> None:
+    """Attack meshes, and judge the saved results. A list such as --seed 0,1,2 gives a run each."""
+    draft = Draft(meshes=meshes or [], values=_values(flags, settings))
+    _queue(open_workspace(ctx, workspace), draft, only_plan, detach, as_json)
+
+
+@_with_flags("train")
+def train(
+    ctx: typer.Context,
+    architecture: Annotated[
+        str | None,
+        typer.Argument(
+            help=", ".join(forms.choices_of(forms.common_fields("train")["architecture"]))
+        ),
+    ] = None,
+    *,
+    settings: SetOption = None,
+    only_plan: PlanOption = False,
+    detach: DetachOption = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+    **flags: str | None,
+) -> None:
+    """Train a victim. After a pause or a crash it goes on from its last checkpoint."""
+    draft = Draft(kind="train", values=_values(flags | {"architecture": architecture}, settings))
+    _queue(open_workspace(ctx, workspace), draft, only_plan, detach, as_json)
+
+
+def clone(
+    ctx: typer.Context,
+    run: RunArgument,
+    settings: SetOption = None,
+    only_plan: PlanOption = False,
+    detach: DetachOption = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Queue a run like an earlier one, with the changes given by --set."""
+    here = open_workspace(ctx, workspace)
+    _queue(here, forms.clone(get_run(here, run), key_values(settings)), only_plan, detach, as_json)
+
+
+def evaluate(
+    ctx: typer.Context,
+    run: RunArgument,
+    victim: Annotated[
+        str | None, typer.Option(help="A model's name or a checkpoint's path. Default: the run's.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Decides the new draws.")] = 0,
+    detach: DetachOption = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Judge a run's saved meshes again, on new draws, by its victim or another."""
+    here = open_workspace(ctx, workspace)
+    run_id = actions.evaluate(here, get_run(here, run).id, victim, seed)
+    documents, status = _see_through(here, [run_id], detach, as_json)
+    if as_json:
+        print_json(documents[0] if documents else None)
+    raise typer.Exit(status)
+
+
+def _queue(
+    workspace: Workspace, draft: Draft, only_plan: bool, detach: bool, as_json: bool
+) -> None:
+    plan = make_plan(workspace, draft)
+    for name, message in plan.errors.items():
+        flag = f"--{name.replace('_', '-')}" if name in FLAGS[draft.kind] else name
+        say(f"meshwb: {flag}: {message}", "red")
+    if plan.errors:
+        raise typer.Exit(BAD_INPUT)
+    if only_plan:
+        _print_plan(workspace, draft, plan, as_json)
+        return
+    ids = actions.submit(workspace, plan)
+    say(f"Queued as run{'s' * (len(ids) > 1)} {', '.join(map(str, ids))}: {_size(plan)}")
+    documents, status = _see_through(workspace, ids, detach, as_json)
+    if as_json:
+        print_json({"runs": documents})
+    raise typer.Exit(status)
+
+
+def _size(plan: Plan) -> str:
+    work = f"{plan.meshes:,} mesh{'es' * (plan.meshes > 1)}" if plan.meshes else "a training"
+    each = f"{plan.jobs} runs of " if plan.jobs > 1 else ""
+    return f"{each}{work}" + (f", about {duration(plan.seconds)}" if plan.seconds else "")
+
+
+def _print_plan(workspace: Workspace, draft: Draft, plan: Plan, as_json: bool) -> None:
+    if as_json:
+        specs = [spec.model_dump(mode="json") for spec in plan.specs]
+        sizes = {"jobs": plan.jobs, "meshes": plan.meshes, "seconds": plan.seconds}
+        print_json(sizes | {"command": plan.command, "specs": specs})
+        return
+    typed, fields = draft.typed(), forms.form_fields(workspace, draft)
+    rows = ((each.name, typed.get(each.name, each.default), each.help) for each in fields)
+    print_table(["SETTING", "VALUE", "MEANING"], rows)
+    print()
+    print_table(None, [("Plan", _size(plan)), ("Command", plan.command)])
+
+
+def _see_through(
+    workspace: Workspace, ids: Sequence[int], detach: bool, as_json: bool
+) -> tuple[list[dict[str, Any]], int]:
+    """Wait for new runs and report on them. Gives their JSON documents and the exit status."""
+    if detach:
+        if not as_json:
+            print(*ids, sep="\n")
+        return [run_document(get_run(workspace, run_id)) for run_id in ids], 0
+    runs = follow(workspace, ids)
+    report(workspace, runs, as_json)
+    all_refused = runs and all(run.refused == run.total for run in runs)
+    documents = [full_document(workspace, run) for run in runs if as_json]
+    return documents, BAD_INPUT if all_refused else exit_status(runs, len(ids))

@@ -1,0 +1,207 @@
+"""Commands on the queue."""
+
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+from meshwb.core.errors import InputError, MeshwbError
+from meshwb.workbench.cli.common import (
+    JsonOption,
+    RunArgument,
+    RunsArgument,
+    WorkspaceOption,
+    duration,
+    open_workspace,
+    print_json,
+    print_table,
+    say,
+)
+from meshwb.workbench.cli.following import follow
+from meshwb.workbench.cli.results import exit_status, full_document, report, run_document
+from meshwb.workbench.jobs import actions
+from meshwb.workbench.jobs.launch import revive, worker_status
+from meshwb.workbench.jobs.queue import Run, get_run, list_runs
+from meshwb.workbench.workspace.store import Workspace
+
+MOST_LISTED = 30
+
+
+def jobs(
+    ctx: typer.Context,
+    every: Annotated[
+        bool, typer.Option("--all", help="List old runs too, as --json does.")
+    ] = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the queue, then finished runs, and say what the worker is doing."""
+    here = open_workspace(ctx, workspace)
+    try:
+        revive(here)
+    except MeshwbError as error:
+        say(error, "yellow")
+    runs, worker = list_runs(here), worker_status(here)
+    if as_json:
+        documents = [run_document(run) for run in sorted(runs, key=lambda run: run.id)]
+        print_json({"worker": worker and worker.pid, "runs": documents})
+        return
+    shown = [run for i, run in enumerate(runs) if every or i < MOST_LISTED or not run.finished]
+    if shown:
+        print_table(
+            ["ID", "WORK", "MODEL", "STATE", "DONE", "FOOLED", "ETA", "NOTE"], map(_row, shown)
+        )
+    else:
+        say("No runs yet. Try `meshwb attack samples`.")
+    if hidden := len(runs) - len(shown):
+        say(f"--all lists {hidden:,} older runs too.")
+    if worker:
+        use = ", ".join(f"{name} {decimal(size)}" for name, size in worker.devices.items())
+        say(f"Worker: pid {worker.pid} on {worker.host}, {use or 'starting'}")
+
+
+def _row(run: Run) -> list[object]:
+    judged = run.fooled + run.resisted
+    troubles = {"refused": run.refused, "failed": run.failed}
+    note = run.error or ", ".join(f"{count} {name}" for name, count in troubles.items() if count)
+    counts = [f"{run.done}/{run.total}", f"{run.fooled}/{judged}" if judged else ""]
+    return [run.id, run.title, run.victim, run.state, *counts, duration(run.eta), note]
+
+
+def _ids(workspace: Workspace, names: list[str]) -> list[int]:
+    return list(dict.fromkeys(get_run(workspace, name).id for name in names))
+
+
+def wait(
+    ctx: typer.Context,
+    runs: RunsArgument = None,
+    timeout: Annotated[
+        float | None, typer.Option(min=0, metavar="SECONDS", help="Give up, with exit status 1.")
+    ] = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Wait for runs to finish: those named, or all that are queued or running."""
+    here = open_workspace(ctx, workspace)
+    ids = _ids(here, runs) if runs else [run.id for run in list_runs(here) if run.active]
+    if not ids:
+        say("Nothing is queued or running.")
+    finished = follow(here, ids, timeout)
+    report(here, finished, as_json)
+    if as_json:
+        print_json({"runs": [full_document(here, run) for run in finished]})
+    raise typer.Exit(exit_status(finished, len(ids)))
+
+
+def _act(
+    workspace: Workspace, action: Callable[[Workspace, int], object], ids: list[int], as_json: bool
+) -> None:
+    for run_id in ids:
+        action(workspace, run_id)
+    _tell(workspace, ids, as_json)
+
+
+def _tell(workspace: Workspace, ids: list[int], as_json: bool) -> None:
+    runs = [get_run(workspace, run_id) for run_id in ids]
+    for run in runs:
+        say(f"Run {run.id} is {run.state}, with {run.done} of {run.total} done.")
+    if not runs:
+        say("There is no run to do that to.")
+    if as_json:
+        print_json({"runs": [run_document(run) for run in runs]})
+
+
+def pause(
+    ctx: typer.Context,
+    runs: RunsArgument = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Pause runs: those named, or all that are queued or running."""
+    here = open_workspace(ctx, workspace)
+    ids = _ids(here, runs) if runs else [run.id for run in list_runs(here) if run.active]
+    _act(here, actions.pause, ids, as_json)
+
+
+def resume(
+    ctx: typer.Context,
+    runs: RunsArgument = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Go on with runs: those named, or all that are paused."""
+    here = open_workspace(ctx, workspace)
+    ids = _ids(here, runs) if runs else [run.id for run in list_runs(here) if run.state == "paused"]
+    _act(here, actions.resume, ids, as_json)
+
+
+def cancel(
+    ctx: typer.Context,
+    runs: RunsArgument = None,
+    every: Annotated[bool, typer.Option("--all", help="Every unfinished run.")] = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Stop runs. Their results so far are kept."""
+    here = open_workspace(ctx, workspace)
+    if bool(runs) == every:
+        raise InputError("cancel", "name the runs, or give --all")
+    ids = _ids(here, runs) if runs else [run.id for run in list_runs(here) if not run.finished]
+    _act(here, actions.cancel, ids, as_json)
+
+
+def retry(
+    ctx: typer.Context,
+    runs: RunsArgument = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Every run with a failure.")] = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Queue again the meshes that failed, were refused or cancelled, or have a damaged result."""
+    here = open_workspace(ctx, workspace)
+    if bool(runs) == failed:
+        raise InputError("retry", "name the runs, or give --failed")
+    if runs:
+        _act(here, actions.retry, _ids(here, runs), as_json)
+    else:
+        _tell(here, actions.retry_failed(here), as_json)
+
+
+def move(
+    ctx: typer.Context,
+    run: RunArgument,
+    place: Annotated[actions.Place, typer.Argument(help="Where it goes in the queue.")],
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Change a run's place in the queue."""
+    here = open_workspace(ctx, workspace)
+    actions.move(here, get_run(here, run).id, place)
+    order = [each.id for each in list_runs(here) if not each.finished]
+    say(f"The queue is now {', '.join(map(str, order))}.")
+    if as_json:
+        print_json({"queue": order})
+
+
+def delete(
+    ctx: typer.Context,
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs' ids, or 'last'.")],
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Delete runs and their results. Copies made by --out stay."""
+    here = open_workspace(ctx, workspace)
+    ids = _ids(here, runs)
+    names = f"run{'s' * (len(ids) > 1)} {', '.join(map(str, ids))}"
+    if not yes:
+        if not sys.stdin.isatty():
+            raise InputError(names, "deleting cannot be undone: confirm it with --yes")
+        typer.confirm(f"Delete {names}, with all results?", abort=True, err=True)
+    for run_id in sorted(ids, reverse=True):  # an evaluation before the run that it reads
+        actions.delete(here, run_id)
+    say(f"Deleted {names}.")
+    if as_json:
+        print_json({"deleted": ids})

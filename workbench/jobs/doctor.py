@@ -1,0 +1,97 @@
+"""Finding out why meshwb does not work as it should on this machine."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from meshwb.core.errors import MeshwbError
+from meshwb.workbench.jobs.launch import default_processes, worker_status
+from meshwb.workbench.viewer import launch
+from meshwb.workbench.workspace.library import SAMPLES, find_entries
+from meshwb.workbench.workspace.store import FORMAT, Workspace
+from meshwb.workbench.workspace.victims import list_models
+
+LOW_DISK = 500_000_000
+ENGINE = """
+import torch
+from meshwb.workbench.jobs.runner import devices
+gpus = [f"{name} {torch.cuda.get_device_name(name)}" for name in devices() if name != "cpu"]
+reason = "none is visible" if torch.version.cuda else "this torch was built without CUDA"
+print(f"torch {torch.__version__};", ", ".join(gpus) or f"no GPU: {reason}")
+"""
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+
+
+def diagnose(path: Path | None) -> Iterator[Check]:
+    """Each check as it is made. What might crash is tried in a process of its own."""
+    yield Check("meshwb", True, f"{version('meshwb')}, Python {sys.version.split()[0]}")
+    yield _attempt("engine", _engine)
+    yield _attempt("cores", lambda: f"{default_processes()} for the worker to use")
+    yield Check("display", True, _display())
+    yield _attempt("workspace", lambda: _workspace(Workspace.open(path)))
+    try:
+        workspace = Workspace.open(path)
+    except MeshwbError:
+        return
+    yield _attempt("disk", lambda: _disk(workspace))
+    yield _attempt("models", lambda: ", ".join(card.name for card in list_models(workspace)))
+    worker = worker_status(workspace)
+    rest = "none; one starts when there is work"
+    yield Check("worker", True, f"pid {worker.pid} on {worker.host}" if worker else rest)
+    yield _attempt("figures", lambda: _figure(workspace))
+
+
+def _attempt(name: str, check: Callable[[], str]) -> Check:
+    try:
+        return Check(name, True, check())
+    except (MeshwbError, OSError) as error:
+        return Check(name, False, str(error))
+
+
+def _engine() -> str:
+    done = subprocess.run([sys.executable, "-P", "-c", ENGINE], capture_output=True, text=True)
+    if done.returncode:
+        last = done.stderr.strip().rpartition("\n")[2]
+        raise MeshwbError(f"does not start: {last or f'exit status {done.returncode}'}")
+    return done.stdout.strip()
+
+
+def _display() -> str:
+    if launch.has_display():
+        return "there is one, so `meshwb view` opens a window"
+    return "none: use `meshwb view --screenshot`, or `meshwb view HOST:RUN` on your desktop"
+
+
+def _workspace(workspace: Workspace) -> str:
+    if (verdict := workspace.read("PRAGMA quick_check(1)")[0][0]) != "ok":
+        raise MeshwbError(f"{workspace.database} is damaged: {verdict}")
+    if not os.access(workspace.root, os.W_OK):
+        raise MeshwbError(f"{workspace.root} is read-only: results can be read, but nothing queued")
+    return f"{workspace.root}, format {FORMAT}"
+
+
+def _disk(workspace: Workspace) -> str:
+    free = shutil.disk_usage(workspace.root).free
+    if free < LOW_DISK:
+        raise MeshwbError(f"only {decimal(free)} free; see `meshwb disk`")
+    return f"{decimal(free)} free"
+
+
+def _figure(workspace: Workspace) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        launch.write_png(find_entries(workspace, SAMPLES)[0].path, Path(folder, "trial.png"))
+    return "a trial figure was drawn"
