@@ -1,19 +1,69 @@
-"""Making a mesh fit to attack."""
+"""Making a mesh fit to attack, with as little change as will do."""
 
 import numpy as np
 
-from meshwb.core.geometry.crossings import crossing_pairs
+from meshwb.core.geometry.mend import Tangles, fill_holes, untangle
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.preparation import Health, Prepared, PrepareSettings
-from meshwb.core.geometry.remesh import remesh
+from meshwb.core.geometry.tidy import tidy
+from meshwb.core.geometry.topology import counted, parts, topology_faults
+from meshwb.core.geometry.weld import weld
 
 
 def prepare(mesh: Mesh, settings: PrepareSettings) -> Prepared:
-    if settings.remesh == "never" or (mesh.watertight and not len(crossing_pairs(mesh))):
-        return Prepared(mesh, (), False)
-    return Prepared(remesh(mesh, settings.faces), ("remeshed",), True)
+    """A closed, outward manifold without crossings, where `mesh` is, unless remeshing is forbidden.
+
+    Raises `MeshwbError` with the cause for a mesh that has no surface.
+    """
+    tidied, repairs = tidy(mesh)
+    changes = [str(repair) for repair in repairs]
+    filled, holes = fill_holes(tidied)
+    if holes:
+        changes.append(f"filled {counted(holes, 'small hole', 'small holes')}")
+    if settings.remesh == "always":
+        return _remeshed(filled, settings.faces, changes, "as asked")
+
+    if not (faults := topology_faults(filled)):
+        tangles = Tangles.of(filled)
+        if not (faults := tangles.faults):
+            return Prepared(filled, tuple(changes), remeshed=False)
+        if smoothed := untangle(filled, tangles):
+            moved = (smoothed.vertices != filled.vertices).any(axis=1).sum()
+            changes.append(f"nudged {counted(moved, 'vertex', 'vertices')} to mend {_all(faults)}")
+            return Prepared(smoothed, tuple(changes), remeshed=False)
+    if settings.remesh == "never":
+        return Prepared(tidied, tuple(map(str, repairs)), remeshed=False)
+    return _remeshed(filled, settings.faces, changes, f"since it had {_all(faults)}")
 
 
 def health(mesh: Mesh) -> Health:
-    x, y, z = np.ptp(mesh.vertices, axis=0).tolist()
-    return Health(len(mesh.vertices), len(mesh.faces), mesh.area, mesh.watertight, 1, (x, y, z), ())
+    """What `mesh` is like before any repair. Vertices in one place count as one."""
+    welded = weld(mesh)
+    if mesh.area > 0:
+        tidied, repairs = tidy(mesh)
+        problems = [repair.fault for repair in repairs]
+        problems += topology_faults(tidied) or Tangles.of(tidied).faults
+    else:
+        problems = ["no surface: every face has zero area"]
+    x, y, z = np.ptp(welded.vertices, axis=0).tolist()
+    return Health(
+        vertices=len(welded.vertices),
+        triangles=len(mesh.faces),
+        area=mesh.area,
+        watertight=mesh.watertight or welded.watertight,
+        parts=int(parts(welded).max()) + 1,
+        size=(x, y, z),
+        problems=tuple(problems),
+    )
+
+
+def _remeshed(mesh: Mesh, faces: int, changes: list[str], reason: str) -> Prepared:
+    from meshwb.core.geometry.remesh import remesh  # spares sound meshes the import of numba
+
+    surface = remesh(mesh, faces)
+    change = f"remeshed the outer surface to {len(surface.faces):,} even faces, {reason}"
+    return Prepared(surface, (*changes, change), remeshed=True)
+
+
+def _all(faults: list[str]) -> str:
+    return " and ".join(faults)

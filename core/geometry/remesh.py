@@ -6,12 +6,12 @@ Each vertex carries the soup's planes that it stands for, as a quadric (Garland 
 """
 
 import numpy as np
-from scipy import sparse
 
 from meshwb.core.errors import MeshwbError
 from meshwb.core.geometry.crossings import crossing_pairs
 from meshwb.core.geometry.edits import collapse_edges, flip_edges, move_vertices
-from meshwb.core.geometry.mesh import Floats, Indices, Mesh
+from meshwb.core.geometry.mesh import Floats, Mesh
+from meshwb.core.geometry.topology import fan_centres, group_sums, sides
 from meshwb.core.geometry.wrap import Wrap, wrap
 
 CELLS_A_FACE = 6
@@ -53,15 +53,15 @@ def _simplify(wrapped: Wrap, faces: int) -> Mesh:
     quadrics *= np.bincount(mesh.faces.ravel(), np.repeat(mesh.face_areas, 3))[:, None]
     mesh = move_vertices(mesh, (mesh.vertices + wrapped.feet) / 2)
     while (excess := (len(mesh.faces) - faces) // 2) > 0:
-        start, end = mesh.faces.ravel(), np.roll(mesh.faces, -1, axis=1).ravel()
-        ends = np.column_stack([start, end])[start < end]
+        ends = sides(mesh)
+        ends = ends[ends[:, 0] < ends[:, 1]]
         a, b = mesh.vertices[ends.T]
         places, errors = _minimise(quadrics[ends[:, 0]] + quadrics[ends[:, 1]], (a + b) / 2)
         order = np.argsort(errors + EVENNESS * np.vecdot(a - b, a - b))
         count, nearly_done = len(mesh.vertices), excess < faces
         most = min(excess, count // (8 if nearly_done else 3) + 1)
         mesh, became = collapse_edges(mesh, ends[order], places[order], most)
-        quadrics = _sums(became, quadrics)
+        quadrics = group_sums(became, quadrics)
         if count - len(mesh.vertices) < most / 50:  # what is left cannot be collapsed safely
             break
         if nearly_done:
@@ -98,15 +98,7 @@ def _pair(a: Floats, b: Floats, c: Floats, d: Floats) -> tuple[Floats, Floats]:
 
 def _spread(mesh: Mesh, quadrics: Floats) -> Mesh:
     """Slide each vertex along its planes, towards the centroid of the faces around it."""
-    centres = np.column_stack([mesh.vertices[mesh.faces].mean(axis=1), np.ones(len(mesh.faces))])
-    sums = _sums(mesh.faces.ravel(), np.repeat(centres * mesh.face_areas[:, None], 3, axis=0))
-    return move_vertices(mesh, _minimise(quadrics, sums[:, :3] / sums[:, 3:])[0])
-
-
-def _sums(groups: Indices, rows: Floats) -> Floats:
-    """The sum of the `rows` (N, K) in each of the `groups` (N,)."""
-    members = sparse.csc_array((np.ones(len(groups)), groups, np.arange(len(groups) + 1)))
-    return np.asarray(members @ rows)
+    return move_vertices(mesh, _minimise(quadrics, fan_centres(mesh))[0])
 
 
 def _minimise(quadrics: Floats, near: Floats) -> tuple[Floats, Floats]:
