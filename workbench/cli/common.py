@@ -32,7 +32,7 @@ SetOption = Annotated[
 ]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or 'last'.")]
 RunsArgument = Annotated[
-    list[str] | None, typer.Argument(metavar="[RUN]...", help="Runs' ids, or 'last'.")
+    list[str] | None, typer.Argument(metavar="RUN", help="Runs' ids, or 'last'.")
 ]
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -61,7 +61,7 @@ def inspect(
 def predict(
     ctx: typer.Context,
     meshes: Annotated[
-        list[str] | None, typer.Argument(metavar="[MESH]...", help="Files, folders or data sets.")
+        list[str] | None, typer.Argument(metavar="MESH", help="Files, folders or data sets.")
     ] = None,
     cases: Annotated[Path | None, typer.Option(help="A case list, in place of MESH.")] = None,
     victim: Annotated[

@@ -78,7 +78,7 @@ def attack(
     meshes: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[MESH]...", help="Files, folders, or data sets: samples, NAME, NAME/SPLIT."
+            metavar="MESH", help="Files, folders, or data sets: samples, NAME, NAME/SPLIT."
         ),
     ] = None,
     *,
@@ -199,6 +199,6 @@ def _see_through(
         return [run_document(get_run(workspace, run_id)) for run_id in ids], 0
     runs = follow(workspace, ids)
     report(workspace, runs, as_json)
-    all_refused = runs and all(run.refused == run.total for run in runs)
+    unusable = runs and all(run.bad_input or run.refused == run.total for run in runs)
     documents = [full_document(workspace, run) for run in runs if as_json]
-    return documents, BAD_INPUT if all_refused else exit_status(runs, len(ids))
+    return documents, BAD_INPUT if unusable else exit_status(runs, len(ids))

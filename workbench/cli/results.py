@@ -37,9 +37,9 @@ LIKELIEST_CLASSES = 5
 
 
 def run_document(run: Run) -> dict[str, Any]:
-    names = ("id", "state", "done", "total", "kind", "title", "victim", "fooled", "resisted")
-    names += ("misclassified", "refused", "failed", "error", "device", "eta", "created")
-    return {name: getattr(run, name) for name in names}
+    names = ("id", "state", "done", "total", "kind", "title", "victim", "device", "created", "eta")
+    counts = ("fooled", "resisted", "misclassified", "refused", "failed")
+    return {name: getattr(run, name) for name in (*names, *counts, "error")}
 
 
 def full_document(workspace: Workspace, run: Run) -> dict[str, Any]:
@@ -73,7 +73,7 @@ def report(
             if run.kind == "train":
                 _print_model(workspace, run)
             else:
-                if every_mesh or (len(items) <= MOST_ROWS and len(runs) == 1):
+                if every_mesh or (len(runs) == 1 and run.completed and run.total <= MOST_ROWS):
                     _print_items(items)
                 print_table(None, [*summary.rows(), *_places(workspace, run)])
         for item in items:
@@ -207,9 +207,7 @@ def diff(
 
 def log(
     ctx: typer.Context,
-    run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="A run's id, or 'last'.")
-    ] = None,
+    run: Annotated[str | None, typer.Argument(metavar="RUN", help="A run's id, or 'last'.")] = None,
     lines: Annotated[
         int, typer.Option("--lines", "-n", min=1, help="How many, from the end.")
     ] = 200,

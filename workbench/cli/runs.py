@@ -187,7 +187,7 @@ def move(
 
 def delete(
     ctx: typer.Context,
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs' ids, or 'last'.")],
+    runs: Annotated[list[str], typer.Argument(metavar="RUN", help="Runs' ids, or 'last'.")],
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,

@@ -194,7 +194,9 @@ def retry(workspace: Workspace, run_id: int) -> int:
             "WHERE run = ? AND number = ? AND state = ?",
             ((run.id, item.number, item.state) for item in again),
         )
-        database.execute("UPDATE runs SET hold = NULL, error = NULL WHERE id = ?", (run.id,))
+        database.execute(
+            "UPDATE runs SET hold = NULL, error = NULL, bad_input = 0 WHERE id = ?", (run.id,)
+        )
         run = get_run(workspace, run.id)
     if left := run.total - run.done:
         append_log(workspace, run.id, f"trying {left} of {run.total} again")

@@ -87,10 +87,12 @@ def interrupted(workspace: Workspace, item: Item, cause: str, most_tries: int) -
     )
 
 
-def stop_run(workspace: Workspace, run_id: int, cause: str) -> None:
+def stop_run(workspace: Workspace, run_id: int, cause: str, bad_input: bool = False) -> None:
     """Fail a run. Its unfinished items wait for a retry."""
     with workspace.write() as database:
-        database.execute("UPDATE runs SET error = ? WHERE id = ?", (cause, run_id))
+        database.execute(
+            "UPDATE runs SET error = ?, bad_input = ? WHERE id = ?", (cause, bad_input, run_id)
+        )
     log(workspace, run_id, f"stopped: {cause}")
 
 

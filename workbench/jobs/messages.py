@@ -57,8 +57,8 @@ class Ending:
 class Fault:
     """A whole order came to nothing."""
 
-    kind: Literal["error", "memory", "crash", "kill", "run"]
-    """`run` is trouble that every other item would have too, such as a full disk."""
+    kind: Literal["error", "memory", "crash", "kill", "victim", "storage"]
+    """Every other item of the run would meet the last two as well."""
     cause: str
 
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 from sqlite3 import Row
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.verdict import Verdict
@@ -32,6 +32,8 @@ class Run:
     hold: Literal["paused", "cancelled"] | None
     error: str | None
     """What stopped the whole run. Each item has a cause of its own."""
+    bad_input: bool
+    """Whether `error` lies in what was asked for, such as a device that does not exist."""
     device: str | None
     parallel: int
     total: int
@@ -144,7 +146,7 @@ def get_run(workspace: Workspace, run: int | str) -> Run:
 
 def to_item(workspace: Workspace, row: Row) -> Item:
     judged = row["state"] in get_args(Outcome)
-    fields = dict(row) | {
+    fields: dict[str, Any] = dict(row) | {
         "labelled": bool(row["labelled"]),
         "verdict": Verdict.model_validate_json(row["verdict"]) if judged else None,
         "folder": workspace.result_folder(row["run"], row["name"]) if judged else None,

@@ -19,7 +19,7 @@ from meshwb.core.attacks.run import batch_size
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.workbench.jobs.messages import Ending, Fault, Onward, Order, Reply, Stage
 from meshwb.workbench.jobs.stages import attack, evaluate, survey, train
-from meshwb.workbench.jobs.stages.context import Context, RunError
+from meshwb.workbench.jobs.stages.context import Context, VictimError
 from meshwb.workbench.workspace.live import append_log
 from meshwb.workbench.workspace.store import Workspace
 
@@ -81,11 +81,11 @@ def answer(workspace: Workspace, order: Order) -> Reply:
         ]
     except (torch.OutOfMemoryError, MemoryError):
         return Fault("memory", f"out of memory on {order.device}")
-    except RunError as error:
-        return Fault("run", str(error))
+    except VictimError as error:
+        return Fault("victim", str(error))
     except OSError as error:  # trouble with an input is an InputError, so this is with an output
         return Fault(
-            "run", f"{error.filename or 'a file'} cannot be written: {error.strerror or error}"
+            "storage", f"{error.filename or 'a file'} cannot be written: {error.strerror or error}"
         )
     except MeshwbError as error:
         if isinstance(error, InputError) and order.stage != "attack":

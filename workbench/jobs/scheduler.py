@@ -104,9 +104,9 @@ class Scheduler:
                 self._retire(job.process)
         ledger.release(self.workspace, [job.item for job in jobs])
 
-    def _stop_run(self, run: Run, cause: str) -> None:
+    def _stop_run(self, run: Run, cause: str, bad_input: bool) -> None:
         self._drop([job for job in self.jobs if job.run.id == run.id])
-        ledger.stop_run(self.workspace, run.id, cause)
+        ledger.stop_run(self.workspace, run.id, cause, bad_input)
         self._seen = None
 
     # Handing out work
@@ -125,7 +125,8 @@ class Scheduler:
             if (device := self._device_of(run)) is None:
                 self._unclaimed.remove(run)
                 asked = run.spec.flat()["device"]
-                self._stop_run(run, f"no device {asked} here; there is {', '.join(self.devices)}")
+                cause = f"there is no device {asked} here, only {', '.join(self.devices)}"
+                self._stop_run(run, cause, bad_input=True)
                 return True
             stage = FIRST_STAGE[run.kind]
             if device != CPU and not self._gpu_has_room(run, device):
@@ -228,8 +229,8 @@ class Scheduler:
 
     def _handle(self, fault: Fault, batch: list[Job]) -> None:
         first, half = batch[0], len(batch) // 2
-        if fault.kind == "run":
-            self._stop_run(first.run, fault.cause)
+        if fault.kind in ("victim", "storage"):
+            self._stop_run(first.run, fault.cause, bad_input=fault.kind == "victim")
         elif half:  # halving finds the size that fits, or else the mesh that is at fault
             ledger.log(self.workspace, first.run.id, f"{fault.cause}; trying {half} at a time")
             for job in batch:

@@ -18,7 +18,7 @@ Device = Annotated[
     str,
     Field(
         pattern=r"^(auto|cpu|cuda(:\d{1,3})?)$",
-        description="auto, cpu, cuda or cuda:N. auto takes a GPU where there is one.",
+        description="auto (a GPU, where there is one), cpu, cuda or cuda:N.",
     ),
 ]
 VictimName = Annotated[str, Field(description="A model's name, or a checkpoint's path.")]
@@ -38,20 +38,23 @@ class AttackSpec(_Spec):
     kind: Literal["attack"] = "attack"
     meshes: tuple[str, ...] = ()
     victim: VictimName = DEFAULT_VICTIM
-    attack: str = Field("iso", description="Which attack to run.")
-    preset: str = Field(DEFAULT_PRESET, description="Our recipe (default), or a published one.")
+    attack: str = Field(default="iso", description="Which attack to run.")
+    preset: str = Field(
+        default=DEFAULT_PRESET, description="Our recipe (default), or a published one."
+    )
     target: str | None = Field(
-        None,
+        default=None,
         description="A class, random, or none for any wrong class. "
         "Unless given: the case list's targets, else none.",
     )
     seed: Seed = 0
     device: Device = "auto"
     cases: str | None = Field(
-        None, description="In place of meshes: a CSV file with the columns mesh, label, target."
+        default=None,
+        description="In place of meshes: a CSV file with the columns mesh, label, target.",
     )
-    out: str | None = Field(None, description="A folder that also gets each attacked mesh.")
-    prepare: PrepareSettings = PrepareSettings()
+    out: str | None = Field(default=None, description="A folder that also gets each attacked mesh.")
+    prepare: PrepareSettings = PrepareSettings.model_validate({})
     settings: dict[str, Any] = {}
     """All of the recipe's settings, so that a later change of a default changes no run."""
 

@@ -79,7 +79,10 @@ class Summary(BaseModel):
                 ("Fooled", f"{self.fooled}/{share.meshes}  {share}"),
                 ("Success", f"{self.success} of draws"),
                 ("Subtle success", f"{self.subtle_success} of draws"),
-                *((f"Median {name}", str(self.distortion[name])) for name in HEADLINE),
+                *(
+                    (f"Median {Distortion.model_fields[name].title}", str(self.distortion[name]))
+                    for name in HEADLINE
+                ),
                 ("New crossings", f"{self.newly_crossing}/{share.meshes} meshes"),
             ]
         return rows

@@ -8,6 +8,7 @@ CREATE TABLE runs (
     position INTEGER NOT NULL,             -- the lowest goes first
     hold TEXT CHECK (hold IN ('paused', 'cancelled')),
     error TEXT,                            -- what stopped the whole run
+    bad_input INTEGER NOT NULL DEFAULT 0,  -- whether that lay in what was asked for
     device TEXT,
     parallel INTEGER NOT NULL DEFAULT 1,   -- items that can advance side by side
     -- Sums over the run's items, kept by the trigger below, so that listing runs reads no item.

@@ -146,6 +146,8 @@ class Workspace:
             yield
         except sqlite3.DatabaseError as error:
             raise StorageError(f"{self.database}: {error}") from error
+        except UnicodeEncodeError as error:
+            raise InputError(error.object, "this name is not UTF-8 text: rename it") from error
 
 
 def _schema() -> Iterator[str]:

@@ -22,20 +22,22 @@ from meshwb.workbench.workspace.store import Workspace
 from meshwb.workbench.workspace.victims import file_digest
 
 
-class RunError(MeshwbError):
-    """Trouble that stops a whole run, since each of its items would meet it."""
+class VictimError(MeshwbError):
+    """The run's victim cannot be had, which stops the whole run."""
 
 
 @lru_cache(4)
 def _load(path: Path, digest: str, device: str) -> Victim:
     try:
         if file_digest(path) != digest:
-            raise RunError(f"{path}: has changed since the run was queued; clone the run to use it")
+            raise VictimError(
+                f"{path}: has changed since the run was queued; clone the run to use it"
+            )
         return load_victim(path, device)
     except OSError as error:
-        raise RunError(f"{path}: cannot be read: {error.strerror or error}") from error
+        raise VictimError(f"{path}: cannot be read: {error.strerror or error}") from error
     except MeshwbError as error:
-        raise RunError(str(error)) from error
+        raise VictimError(str(error)) from error
 
 
 @cache
