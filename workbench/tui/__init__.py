@@ -1,1 +1,23 @@
-"""The terminal interface."""
+"""The terminal interface. It reads and writes the workspace, and never imports torch."""
+
+import sys
+
+from meshwb.workbench.workspace.sessions import DEFAULT_SESSION
+from meshwb.workbench.workspace.store import Workspace
+
+THREAD_SWITCH = 0.001
+"""Seconds that a key may wait each time a background thread holds the interpreter."""
+
+
+def run(workspace: Workspace, session: str = DEFAULT_SESSION) -> None:
+    """Show the workbench until the user quits, from wherever the named session left off."""
+    from meshwb.workbench.tui.app import Workbench
+
+    sys.setswitchinterval(THREAD_SWITCH)
+    wanted: str | None = session
+    while wanted is not None:
+        app = Workbench(workspace, wanted)
+        wanted = app.run()
+        app.save_session()
+        if app.return_code:
+            raise SystemExit(app.return_code)

@@ -5,18 +5,21 @@ from functools import lru_cache
 from itertools import groupby
 
 import numpy as np
+from numpy.typing import NDArray
 from rich.color import Color
 from rich.segment import Segment
 from rich.style import Style
 
 from meshwb.core.geometry.mesh import Floats, Mesh
 from meshwb.workbench.tui.drawing.raster import Camera, rasterise
+from meshwb.workbench.viewer.heat import colours
 
 Rgb = tuple[int, int, int]
 Line = list[Segment]
 
 SHADES = ".:-=+*#%@"
-HEAT = np.array([(95, 135, 215), (95, 205, 215), (255, 225, 95), (255, 145, 60), (235, 55, 60)])
+HOTTEST = 0.78
+"""How far along the viewer's colours the heat goes: their dark end is lost on a dark screen."""
 SAMPLES = 3
 """Along each side of a pixel. Thin legs and wires would fall between single samples."""
 COLOUR_STEP = 6
@@ -77,18 +80,17 @@ def heat_bar(width: int, paint: Paint | None) -> Line:
     return [Segment("━", _style(colour, -1)) for colour in _pack(_heat_colours(levels)).tolist()]
 
 
-def _shades(level: Floats) -> np.ndarray:
-    return np.array(list(SHADES))[np.clip(level * len(SHADES), 0, len(SHADES) - 1).astype(int)]
+def _shades(level: Floats) -> NDArray[np.str_]:
+    return np.array(list(SHADES)).take((level * len(SHADES)).astype(np.int64), mode="clip")
 
 
 def _heat_colours(heat: Floats) -> Floats:
-    stops = np.linspace(0, 1, len(HEAT))
-    return np.stack([np.interp(heat, stops, channel) for channel in HEAT.T], axis=-1)
+    return 255 * colours(HOTTEST * np.clip(heat, 0, 1).ravel()).reshape(*heat.shape, 3)
 
 
-def _pack(colours: Floats) -> np.ndarray:
+def _pack(rgb: Floats) -> NDArray[np.int64]:
     """(..., 3) channels as 0xRRGGBB."""
-    return (colours // COLOUR_STEP * COLOUR_STEP).astype(np.int64) @ np.array([65536, 256, 1])
+    return np.asarray((rgb // COLOUR_STEP * COLOUR_STEP) @ [65536, 256, 1], np.int64)
 
 
 def _half_blocks(upper: list[int], lower: list[int]) -> Line:

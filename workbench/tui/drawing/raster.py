@@ -18,7 +18,7 @@ PIXELS_AT_ONCE = 2_000_000
 class Camera:
     """An orthographic view of a z-up scene. Angles are in degrees."""
 
-    azimuth: float = 30
+    azimuth: float = 325
     elevation: float = 20
     zoom: float = 1
 

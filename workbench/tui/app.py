@@ -1,0 +1,159 @@
+"""The application: which page is up, the session, the theme, and the clock that polls."""
+
+import gc
+import os
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any, TypeVar, get_args
+
+from textual import events
+from textual.app import App
+from textual.filter import LineFilter
+from textual.screen import Screen
+
+from meshwb.workbench.jobs.launch import WorkerStatus, revive, worker_status
+from meshwb.workbench.tui.background import Lane, in_background
+from meshwb.workbench.tui.screens.page import Page
+from meshwb.workbench.tui.session import PageName, Session, Tab
+from meshwb.workbench.tui.themes import LOOKS, OnlyText
+from meshwb.workbench.tui.widgets.entry import Entry
+from meshwb.workbench.workspace.sessions import load_session, save_session
+from meshwb.workbench.workspace.store import Workspace
+
+T = TypeVar("T")
+
+POLL_SECONDS = 0.25
+WORKER_POLL_SECONDS = 2
+
+PAGE_CLASSES: dict[PageName, str] = {
+    "library": "library:LibraryPage",
+    "queue": "queue:QueuePage",
+    "results": "results:ResultsPage",
+    "models": "models:ModelsPage",
+    "attack": "new_run:AttackPage",
+    "train": "new_run:TrainPage",
+    "result": "result:ResultPage",
+    "compare": "compare:ComparePage",
+}
+"""Imported on first use, so that the first frame waits for one page only."""
+
+
+class Workbench(App[str]):
+    """Exits with the name of the session to open next, or with None."""
+
+    CSS_PATH = "styles.tcss"
+    TITLE = "meshwb"
+    ENABLE_COMMAND_PALETTE = False
+    ESCAPE_TO_MINIMIZE = False
+    ALLOW_SELECT = False
+
+    def __init__(self, workspace: Workspace, session_name: str) -> None:
+        colourless = bool(os.environ.get("NO_COLOR"))
+        super().__init__(ansi_color=colourless)  # or Textual would send shades of grey
+        self.HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]
+        self.VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]
+        self.animation_level = "none"
+        self.scroll_sensitivity_y = 1
+        self.workspace = workspace
+        self.session_name = session_name
+        self.session = Session.restore(load_session(workspace, session_name))
+        self.worker: WorkerStatus | None = None
+        self._only_text = OnlyText()
+        self._saved: dict[str, Any] = {}
+        self._save_lock = threading.Lock()
+        self._complaint: str | None = None
+        self._saver = Lane(self, self.complain_once)
+        self._watchman = Lane(self, self.complain_once)
+        for look in LOOKS.values():
+            self.register_theme(look.theme)
+        self._apply_theme()
+        for name in PAGE_CLASSES:
+            self.add_mode(name, partial(self._make_page, name))
+
+    def _make_page(self, name: PageName) -> Screen[None]:
+        page: Page = resolve_name(f"meshwb.workbench.tui.screens.{PAGE_CLASSES[name]}")(self)
+        return page
+
+    async def on_mount(self) -> None:
+        await self.action_go(self.session.page)
+        self.set_interval(POLL_SECONDS, self._poll)
+        self.set_interval(WORKER_POLL_SECONDS, self._check_worker)
+        self._check_worker()
+        gc.freeze()  # so that no collection stalls a key by walking the imported modules
+
+    async def on_event(self, event: events.Event) -> None:
+        """Type letters at once. Queued, they could be overtaken by the keys that follow them."""
+        if isinstance(event, events.Key) and event.is_printable and isinstance(self.focused, Entry):
+            self.focused.replace(event.character or "", *self.focused.selection)
+        else:
+            await super().on_event(event)
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        return [*super().get_line_filters(), self._only_text]
+
+    async def action_go(self, page: PageName) -> None:
+        self.session.page = page
+        for tab in get_args(Tab):
+            if tab == page:
+                self.session.tab = tab
+        await self.switch_mode(page)
+
+    def action_toggle_theme(self) -> None:
+        self.session.theme = "light" if self.session.theme == "dark" else "dark"
+        self.console.pop_theme()
+        self._apply_theme()
+
+    def _apply_theme(self) -> None:
+        self.console.push_theme(LOOKS[self.session.theme].tones(colour=not self.no_color))
+        self.theme = self.session.theme
+
+    def attempt(self, work: Callable[[], T], done: Callable[[T], object] = lambda _: None) -> None:
+        """Do something to the workspace in the background, and show the outcome at once."""
+
+        def finish(value: T) -> object:
+            self._check_worker()
+            if isinstance(self.screen, Page):
+                self.screen.reload()
+            return done(value)
+
+        in_background(self, work, finish, self.complain)
+
+    def tell(self, message: str) -> None:
+        self.clear_notifications()
+        self.notify(message, markup=False, timeout=4)
+
+    def complain(self, cause: str) -> None:
+        self.notify(cause, severity="error", markup=False, timeout=10)
+
+    def complain_once(self, cause: str) -> None:
+        if cause != self._complaint:
+            self._complaint = cause
+            self.complain(cause)
+
+    def post_display_hook(self) -> None:
+        """Whatever changes the session also changes the screen, and a hang-up gives no warning."""
+        state = self.session.model_dump(mode="json")
+        if state != self._saved:
+            self._saved = state
+            self._saver.run(self._write_session)
+
+    def save_session(self) -> None:
+        self._saved = self.session.model_dump(mode="json")
+        self._write_session()
+
+    def _write_session(self) -> None:
+        with self._save_lock:
+            save_session(self.workspace, self.session_name, self._saved)
+
+    def _poll(self) -> None:
+        if self.is_running and isinstance(self.screen, Page):
+            self.screen.poll()
+
+    def _check_worker(self) -> None:
+        def look() -> WorkerStatus | None:
+            revive(self.workspace)
+            return worker_status(self.workspace)
+
+        self._watchman.run(look, partial(setattr, self, "worker"))

@@ -1,0 +1,98 @@
+"""How runs, their meshes and models read in a table. A sign or a word always goes with a colour."""
+
+from pathlib import Path
+
+from meshwb.models.cards import Card
+from meshwb.workbench.jobs.queue import Item, Run
+from meshwb.workbench.jobs.spec import AttackSpec
+from meshwb.workbench.tui.text import duration
+from meshwb.workbench.tui.widgets.table import Cell, Column
+
+BLANK = Cell("")
+SIGNS = {
+    "queued": ("·", "muted"),
+    "pending": ("·", "muted"),
+    "running": ("▶", "accent"),
+    "paused": ("‖", "warn"),
+    "cancelled": ("×", "muted"),
+    "done": ("✓", "good"),
+    "fooled": ("✓", "good"),
+    "not fooled": ("✗", "warn"),
+    "misclassified": ("~", "muted"),
+    "refused": ("!", "bad"),
+    "failed": ("!", "bad"),
+}
+BAR = 8
+
+
+def state_cell(state: str) -> Cell:
+    sign, tone = SIGNS[state]
+    return Cell(f"{sign} {state}", tone)
+
+
+def number_cell(value: float | None, form: str = ",", tone: str = "none") -> Cell:
+    return BLANK if value is None else Cell(format(value, form), tone, value)
+
+
+def chamfer_cell(item: Item | None) -> Cell:
+    return number_cell(item.verdict.distortion.chamfer if item and item.verdict else None, ".4f")
+
+
+def _progress(run: Run) -> Cell:
+    if run.kind == "train":
+        return BLANK
+    counts = f"{run.done}/{run.total}"
+    if run.finished:
+        return Cell(counts, "none", run.total)
+    filled = BAR * run.done // run.total
+    return Cell(f"{'━' * filled:┄<{BAR}} {counts}", SIGNS[run.state][1], run.total)
+
+
+def _fooled(run: Run) -> Cell:
+    attacked = run.fooled + run.resisted
+    return Cell(f"{run.fooled}/{attacked}", "none", run.fooled / attacked) if attacked else BLANK
+
+
+def _note(run: Run) -> Cell:
+    counts = {"failed": run.failed, "refused": run.refused}
+    return Cell(run.error or ", ".join(f"{n} {word}" for word, n in counts.items() if n), "bad")
+
+
+def _meshes(run: Run) -> Cell:
+    if not isinstance(spec := run.spec, AttackSpec):
+        return BLANK
+    first, *others = spec.meshes or [spec.cases or ""]
+    name = Path(first).name if first.startswith("/") else first
+    return Cell(f"{name} +{len(others)}" if others else name)
+
+
+def _setting(name: str, tone: str = "none") -> Column[Run]:
+    def cell(run: Run) -> Cell:
+        value = getattr(run.spec, name, None)
+        return number_cell(value, "d", tone) if isinstance(value, int) else Cell(value or "", tone)
+
+    return Column(name.capitalize(), cell, optional=4)
+
+
+RUN_COLUMNS: tuple[Column[Run], ...] = (
+    Column("Id", lambda run: number_cell(run.id, "d"), right=True),
+    Column("Run", lambda run: Cell(run.title)),
+    Column("Model", lambda run: Cell(run.victim), optional=1),
+    Column("Meshes", _meshes, optional=3),
+    _setting("target"),
+    _setting("seed", "muted"),
+    Column("State", lambda run: state_cell(run.state)),
+    Column("Done", _progress, right=True),
+    Column("Fooled", _fooled, right=True),
+    Column("ETA", lambda run: Cell(duration(run.eta), "none", run.eta), right=True),
+    Column("Device", lambda run: Cell(run.device or "", "muted"), optional=5),
+    Column("Trouble", _note, optional=2),
+)
+
+MODEL_COLUMNS: tuple[Column[Card], ...] = (
+    Column("Model", lambda card: Cell(card.name)),
+    Column("Network", lambda card: Cell(card.architecture)),
+    Column("Classes", lambda card: number_cell(len(card.classes)), right=True),
+    Column("Points", lambda card: number_cell(card.points), right=True, optional=1),
+    Column("Accuracy", lambda card: number_cell(card.accuracy, ".1%"), right=True),
+)

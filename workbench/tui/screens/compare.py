@@ -1,0 +1,110 @@
+"""Two runs side by side: the settings that differ, their figures, and each mesh under both."""
+
+from typing import TYPE_CHECKING
+
+from rich.console import RenderableType
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Container
+
+from meshwb.workbench.jobs.queue import Item, get_run, list_items
+from meshwb.workbench.jobs.summary import differences, summarise
+from meshwb.workbench.tui.cells import SIGNS, chamfer_cell, state_cell
+from meshwb.workbench.tui.scenes import heat_scene, read_pair, with_clean
+from meshwb.workbench.tui.screens.dialogs import copy_command
+from meshwb.workbench.tui.screens.page import Page
+from meshwb.workbench.tui.text import facts
+from meshwb.workbench.tui.widgets.listing import Listing
+from meshwb.workbench.tui.widgets.mesh_view import MeshView, Scene
+from meshwb.workbench.tui.widgets.pane import Pane, TextPane
+from meshwb.workbench.tui.widgets.table import Cell, Column, Rows
+
+if TYPE_CHECKING:
+    from meshwb.workbench.tui.app import Workbench
+
+Both = tuple[Item, Item]
+"""One mesh in the first run and in the second."""
+LONGEST_VALUE = 200
+
+
+class ComparePage(Page):
+    NAME = "compare"
+    PANES = ("picture", "figures", "main")
+
+    def __init__(self, bench: "Workbench") -> None:
+        super().__init__(bench)
+        self._figures = TextPane(id="figures")
+        self._meshes: Listing[Both] = Listing(self.session.table("compare"), "In both", "main")
+        self._view = MeshView(self.session)
+        self.feed(lambda: self.session.compared, self._read, self._show, self._fail)
+        self._scenes = self.feed(
+            lambda: (self._meshes.table.current, self.session.heat_map),
+            lambda subject: _scene(*subject),
+            self._view.show,
+            self._view.show,
+            stamp=bool,
+        )
+
+    def body(self) -> ComposeResult:
+        yield Container(self._figures, self._meshes, Pane(self._view, id="picture"), id="grid")
+
+    def _read(self, ids: tuple[int, int]) -> tuple[RenderableType, Rows[Both]]:
+        first, second = (get_run(self.workspace, run) for run in ids)
+        ours, theirs = (dict(summarise(self.workspace, run).rows()) for run in ids)
+        settings: list[tuple[str | Text, ...]] = [
+            (Text(name, "warn"), *(Text(value[:LONGEST_VALUE] or "-", "warn") for value in pair))
+            for name, pair in differences(first, second).items()
+        ]
+        figures = facts(
+            [
+                ("", *(Text(f"Run {run.id} · {run.title}", "key") for run in (first, second))),
+                *(settings or [("Settings", "the same", "the same")]),
+                *((title, ours.get(title, "-"), theirs.get(title, "-")) for title in ours | theirs),
+            ]
+        )
+        left, right = (list_items(self.workspace, run) for run in ids)
+        others = {item.name: item for item in right}
+        both = [(item, others[item.name]) for item in left if item.name in others]
+        columns: list[Column[Both]] = [
+            Column("Mesh", lambda pair: Cell(pair[0].name)),
+            Column(f"#{first.id}", lambda pair: _outcome(pair[0])),
+            Column(f"#{second.id}", lambda pair: _outcome(pair[1])),
+        ]
+        return figures, Rows(columns, both, lambda pair: pair[0].name)
+
+    def _show(self, found: tuple[RenderableType, Rows[Both]]) -> None:
+        self._figures.label("Compared", "differing settings first")
+        self._figures.show(found[0])
+        self._meshes.title = "Chamfer, mesh by mesh"
+        self._meshes.table.set_rows(found[1], "These runs have no mesh in common.")
+
+    def _fail(self, cause: str) -> None:
+        self._figures.show(cause)
+        self._meshes.say("`esc` goes back.")
+
+    def on_table_changed(self) -> None:
+        self._scenes.refresh()
+
+    def action_copy(self) -> None:
+        copy_command(self.app, "meshwb diff {} {}".format(*self.session.compared))
+
+
+def _outcome(item: Item) -> Cell:
+    if item.verdict is None:
+        return state_cell(item.state)
+    (sign, tone), chamfer = SIGNS[item.state], chamfer_cell(item)
+    return Cell(f"{sign} {chamfer.text}", tone, chamfer.number)
+
+
+def _scene(both: Both | None, heat_map: str) -> Scene | str:
+    if both is None:
+        return ""
+    pairs = [read_pair(item.folder)[1] for item in both if item.folder]
+    if not pairs:
+        return "Neither run has a result for this mesh."
+    captions = [
+        Text.assemble((f"#{item.run} ", "key"), str(item.prediction))
+        for item in both
+        if item.folder
+    ]
+    return with_clean(heat_scene(pairs, heat_map, captions), pairs[0].clean, Text("clean", "muted"))

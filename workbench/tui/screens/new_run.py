@@ -1,0 +1,191 @@
+"""The forms for a new attack and a new training, made from the specifications."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, ClassVar
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+from textual.actions import SkipAction
+from textual.app import ComposeResult
+from textual.containers import Container
+
+from meshwb.core.errors import MeshwbError
+from meshwb.workbench.jobs.actions import submit
+from meshwb.workbench.jobs.forms import Draft, FormField, Kind, fields_of, form_fields
+from meshwb.workbench.jobs.planning import Plan, make_plan
+from meshwb.workbench.tui.screens.dialogs import copy_command
+from meshwb.workbench.tui.screens.page import Page
+from meshwb.workbench.tui.text import count, duration, notes, sections, with_keys
+from meshwb.workbench.tui.widgets.form import Form
+from meshwb.workbench.tui.widgets.pane import Pane, TextPane
+from meshwb.workbench.workspace.library import SAMPLES, list_sources
+
+if TYPE_CHECKING:
+    from meshwb.workbench.tui.app import Workbench
+
+MESHES = FormField(
+    name="meshes",
+    title="Meshes",
+    help="Files, folders, data sets or their parts, such as samples/chair, with spaces between.",
+    default="",
+    choices=(),
+    advanced=False,
+    sweeps=False,
+)
+MOST_SHOWN = 12
+"""More meshes than this are counted in the field, not listed."""
+LONGEST_COMMAND = 2000
+"""Characters of the command to draw. All of it is copied."""
+
+
+class FormPage(Page):
+    KIND: ClassVar[Kind]
+    HEADING: ClassVar[str]
+    WHILE_TYPING = ("back", "help", "palette", "submit", "field", "choose", "copy", "reset")
+    AUTO_FOCUS = "Entry"
+
+    def __init__(self, bench: "Workbench") -> None:
+        super().__init__(bench)
+        self._form = Form(self._take_form)
+        self._about = TextPane(id="about")
+        self._plan = TextPane("Plan", id="plan")
+        self._many: list[str] = []
+        self._queueing = False
+        self._planner = self.feed(
+            lambda: self._draft.model_copy(deep=True), self._read_plan, self._show_plan
+        )
+
+    def body(self) -> ComposeResult:
+        with Container(id="sheet"):
+            yield Pane(self._form, title=self.HEADING, id="form")
+            yield Container(self._about, self._plan, id="side")
+
+    @property
+    def _draft(self) -> Draft:
+        return self.session.draft(self.KIND)
+
+    def on_screen_resume(self) -> None:
+        self._fill()
+
+    def _fill(self) -> None:
+        draft = self._draft
+        self._many = draft.meshes if len(draft.meshes) > MOST_SHOWN else []
+        meshes = {MESHES.name: shlex.join(draft.meshes)} if draft.meshes and not self._many else {}
+        self._form.fill(draft.values | meshes, self.session.fields.get(self.KIND, ""))
+
+    def _take_form(self) -> None:
+        values = dict(self._form.values)
+        self._draft.meshes = _words(values.pop(MESHES.name, "")) or self._many
+        self._draft.values = values
+        self.session.fields[self.KIND] = self._form.editing
+        self._planner.refresh()
+        self._explain()
+
+    def _read_plan(self, draft: Draft) -> tuple[Sequence[FormField], Plan]:
+        fields = form_fields(self.workspace, draft)
+        if self.KIND == "attack":
+            names = tuple(source.name for source in list_sources(self.workspace))
+            marked = f"{len(self._many):,} marked meshes" if self._many else ""
+            fields = [replace(MESHES, choices=names, default=marked), *fields]
+        return fields, make_plan(self.workspace, _applicable(draft))
+
+    def _show_plan(self, found: tuple[Sequence[FormField], Plan]) -> None:
+        fields, plan = found
+        self._form.show(fields, plan.errors)
+        self._plan.show(_describe(plan, {field.name: field.title for field in fields}))
+        self._explain()
+
+    def _explain(self) -> None:
+        if field := self._form.field:
+            choices = f"`← →` {', '.join(field.choices)}. " if field.choices else ""
+            sweeps = "A list, with commas, makes a run for each." * field.sweeps
+            self._about.label(field.title)
+            self._about.show(Group(Text(field.help), with_keys(choices + sweeps)))
+
+    def action_field(self, by: int) -> None:
+        self._form.move(by)
+
+    def action_choose(self, by: int) -> None:
+        if not self._form.choose(by):
+            raise SkipAction
+
+    def action_reset(self) -> None:
+        self._draft.values = {}
+        self._fill()
+        self._take_form()
+
+    def action_copy(self) -> None:
+        copy_command(self.app, _applicable(self._draft).command())
+
+    def action_submit(self) -> None:
+        draft = _applicable(self._draft)
+
+        def queue() -> list[int] | dict[str, str]:
+            try:
+                plan = make_plan(self.workspace, draft)
+                return plan.errors or submit(self.workspace, plan)
+            except MeshwbError as error:
+                return {"": str(error)}
+
+        async def follow(outcome: list[int] | dict[str, str]) -> None:
+            self._queueing = False
+            if isinstance(outcome, list):
+                table = self.session.table("queue")
+                table.cursor, table.filter = str(outcome[0]), ""
+                self.bench.call_later(self.bench.action_go, "queue")
+                return
+            name, cause = next(iter(outcome.items()))
+            self.bench.complain(f"Not queued: {cause}")
+            self._form.edit(name or self._form.editing)
+
+        if not self._queueing:  # a held key queues once
+            self._queueing = True
+            self.bench.attempt(queue, follow)
+
+
+class AttackPage(FormPage):
+    NAME = KIND = "attack"
+    HEADING = "New attack"
+
+    def on_screen_resume(self) -> None:
+        if not self._draft.meshes and not self._draft.values:
+            self._draft.meshes = [SAMPLES]
+
+
+class TrainPage(FormPage):
+    NAME = KIND = "train"
+    HEADING = "New training"
+
+
+def _words(text: str) -> list[str]:
+    """As a shell would split them. With a quote still open, all is one word."""
+    try:
+        return shlex.split(text)
+    except ValueError:
+        return [text]
+
+
+def _applicable(draft: Draft) -> Draft:
+    """Without what was typed for another preset, which stays in the form for its return."""
+    fields = fields_of(draft)
+    values = {name: text for name, text in draft.values.items() if name in fields}
+    return Draft(kind=draft.kind, meshes=draft.meshes, values=values)
+
+
+def _describe(plan: Plan, titles: dict[str, str]) -> RenderableType:
+    if plan.errors:
+        outlook = notes((f"{titles.get(k, k)}: {cause}" for k, cause in plan.errors.items()), "bad")
+    else:
+        size = f" of {count(plan.meshes, 'mesh', 'meshes')}" if plan.meshes else ""
+        time = f"about {duration(plan.seconds)}" if plan.seconds else "timed once one has run"
+        outlook = Text.assemble(
+            (f"{count(plan.jobs, 'run')}{size}", "bold"),
+            (f" · {time} · ", "muted"),
+            with_keys("`enter` queues"),
+        )
+    command = Text(f"$ {plan.command}", overflow="fold")
+    command.truncate(LONGEST_COMMAND, overflow="ellipsis")
+    command.stylize("muted", 0, 1)
+    return sections(("", Group(outlook, command)))

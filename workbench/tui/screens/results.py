@@ -1,0 +1,97 @@
+"""The results: each run's figures with their intervals, and a gallery of its meshes."""
+
+from typing import TYPE_CHECKING
+
+from rich.console import RenderableType
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+
+from meshwb.workbench.jobs.forms import command_of
+from meshwb.workbench.jobs.queue import Run, list_items, list_runs
+from meshwb.workbench.jobs.summary import summarise
+from meshwb.workbench.tui.cells import RUN_COLUMNS, SIGNS
+from meshwb.workbench.tui.scenes import heat_scene, read_pair
+from meshwb.workbench.tui.screens.runs import NO_RUNS, RunPage
+from meshwb.workbench.tui.text import facts, notes, sections
+from meshwb.workbench.tui.widgets.listing import Listing
+from meshwb.workbench.tui.widgets.mesh_view import MeshView, Scene
+from meshwb.workbench.tui.widgets.pane import Pane, TextPane
+from meshwb.workbench.tui.widgets.table import Rows
+
+if TYPE_CHECKING:
+    from meshwb.workbench.tui.app import Workbench
+
+TILE = (26, 12)
+"""Columns and lines that one mesh of the gallery needs."""
+MOST_TILES = 12
+LONGEST_COMMAND = 500
+
+
+class ResultsPage(RunPage):
+    NAME = "results"
+    PANES = ("picture", "summary", "main")
+
+    def __init__(self, bench: "Workbench") -> None:
+        super().__init__(bench)
+        self._runs: Listing[Run] = Listing(self.session.table("results"), "Results", "main")
+        self._summary = TextPane("Summary", id="summary")
+        self._view = MeshView(self.session)
+        self.feed(lambda: None, self._read_runs, self._show_runs, self._runs.say)
+        self._summaries = self.feed(
+            lambda: self.run, self._read_summary, self._summary.show, self._summary.show, stamp=bool
+        )
+        self._gallery = self.feed(
+            lambda: (self.run, self._tiles, self.session.heat_map),
+            self._read_gallery,
+            self._view.show,
+            self._view.show,
+            stamp=bool,
+        )
+
+    def body(self) -> ComposeResult:
+        yield self._runs
+        yield Horizontal(self._summary, Pane(self._view, title="Attacked", id="picture"))
+
+    @property
+    def _tiles(self) -> int:
+        width, height = self._view.size
+        return min(max(width // TILE[0], 1) * max(height // TILE[1], 1), MOST_TILES)
+
+    def _read_runs(self, _: None) -> Rows[Run]:
+        runs = [run for run in list_runs(self.workspace) if run.done and run.kind != "train"]
+        return Rows(RUN_COLUMNS, sorted(runs, key=lambda run: -run.id), lambda run: run.id)
+
+    def _show_runs(self, rows: Rows[Run]) -> None:
+        self._runs.table.set_rows(rows, NO_RUNS.replace("runs", "results"))
+
+    def _read_summary(self, run: Run | None) -> RenderableType:
+        if run is None:
+            return Text("Success and distortion appear here, with 95% intervals.", "muted")
+        summary = summarise(self.workspace, run.id)
+        command = Text(command_of(run.spec), overflow="fold")
+        command.truncate(LONGEST_COMMAND, overflow="ellipsis")
+        return sections(
+            ("", notes(summary.warnings)),
+            ("", facts(summary.rows())),
+            ("", Text("Brackets hold 95% intervals.", "muted")),
+            ("Command", command),
+        )
+
+    def _read_gallery(self, subject: tuple[Run | None, int, str]) -> Scene | str:
+        run, tiles, heat_map = subject
+        if run is None:
+            return ""
+        items = [item for item in list_items(self.workspace, run.id) if item.folder][:tiles]
+        if not items:
+            return "No mesh was attacked. `enter` shows why."
+        captions = [
+            Text.assemble(SIGNS[item.state], f" {item.label} → {item.prediction}") for item in items
+        ]
+        pairs = [read_pair(item.folder)[1] for item in items if item.folder]
+        return heat_scene(pairs, heat_map, captions)
+
+    def on_table_changed(self) -> None:
+        self._summary.label(f"Run {self.run.id}" if self.run else "Summary")
+        self._summaries.refresh()
+        self._gallery.refresh()

@@ -1,0 +1,130 @@
+"""The dark and the light look. Every colour is one of xterm's 256, so both survive in tmux."""
+
+import re
+from dataclasses import dataclass
+
+from rich.segment import Segment
+from rich.theme import Theme as Tones
+from textual.color import Color
+from textual.filter import LineFilter
+from textual.theme import Theme
+
+from meshwb.workbench.tui.drawing.meshes import Paint, Rgb
+
+SERIES = ("accent", "warn", "violet", "good", "bad", "muted")
+"""The tones of overlaid curves, in order."""
+
+
+@dataclass(frozen=True)
+class Look:
+    """Colours for the style sheet, for Rich text (by tone: `good`, `muted`...) and for meshes."""
+
+    name: str
+    background: str
+    surface: str
+    selection: str
+    text: str
+    muted: str
+    faint: str
+    accent: str
+    good: str
+    warn: str
+    bad: str
+    violet: str
+    clay: Rgb
+
+    @property
+    def theme(self) -> Theme:
+        return Theme(
+            self.name,
+            primary=self.accent,
+            accent=self.accent,
+            success=self.good,
+            warning=self.warn,
+            error=self.bad,
+            foreground=self.text,
+            background=self.background,
+            surface=self.surface,
+            panel=self.surface,
+            dark=self.name == "dark",
+            variables={
+                "muted": self.muted,
+                "faint": self.faint,
+                "selection": self.selection,
+                "input-selection-background": self.selection,
+                "input-selection-foreground": self.text,
+            },
+        )
+
+    def tones(self, colour: bool) -> Tones:
+        """Without colour, weight and reverse video carry what colour would."""
+        names = ("muted", "faint", "accent", "good", "warn", "bad", "violet")
+        tones = {name: getattr(self, name) for name in names}
+        tones |= {
+            "key": f"bold {self.accent}",
+            "heading": f"bold {self.muted}",
+            "cursor": f"bold on {self.selection}",
+            "resting": f"on {self.surface}",
+            "tab": f"bold {self.background} on {self.accent}",
+        }
+        if not colour:
+            tones |= {"faint": "dim", "cursor": "reverse", "resting": "bold", "tab": "reverse"}
+        return Tones(tones)
+
+    def paint(self, truecolor: bool) -> Paint:
+        """Of 256 colours only the greys have enough steps to shade with."""
+        grey = sum(self.clay) // 3
+        return Paint(
+            self.clay if truecolor else (grey, grey, grey), Color.parse(self.background).rgb
+        )
+
+
+LOOKS = {
+    "dark": Look(
+        "dark",
+        background="#121212",
+        surface="#262626",
+        selection="#005f87",
+        text="#dadada",
+        muted="#949494",
+        faint="#4e4e4e",
+        accent="#5fd7ff",
+        good="#87d787",
+        warn="#ffd75f",
+        bad="#ff8787",
+        violet="#d7afff",
+        clay=(228, 238, 255),
+    ),
+    "light": Look(
+        "light",
+        background="#ffffff",
+        surface="#e4e4e4",
+        selection="#afd7ff",
+        text="#262626",
+        muted="#626262",
+        faint="#b2b2b2",
+        accent="#005faf",
+        good="#00875f",
+        warn="#af5f00",
+        bad="#d70000",
+        violet="#8700af",
+        clay=(190, 205, 228),
+    ),
+}
+
+
+class OnlyText(LineFilter):
+    """Drops control characters from all that is drawn, so no name can steer the terminal.
+
+    They take up no cells, so nothing moves.
+    """
+
+    CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+    def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
+        return [
+            segment
+            if segment.text.isprintable()
+            else segment._replace(text=self.CONTROLS.sub("", segment.text))
+            for segment in segments
+        ]

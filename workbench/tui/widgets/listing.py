@@ -1,0 +1,62 @@
+"""A table in a box, with its filter and its counts."""
+
+from typing import Generic, TypeVar
+
+from meshwb.workbench.tui.session import TableState
+from meshwb.workbench.tui.widgets.entry import Entry
+from meshwb.workbench.tui.widgets.pane import Pane
+from meshwb.workbench.tui.widgets.table import Rows, Table
+
+T = TypeVar("T")
+
+
+class Listing(Pane, Generic[T]):
+    def __init__(self, state: TableState, title: str, id: str | None = None) -> None:
+        self.table: Table[T] = Table(state)
+        self.title = title
+        self._filter = Entry(
+            state.filter,
+            "words to find, -word to leave out",
+            changed=self.table.filter,
+            submitted=self._leave_filter,
+        )
+        self._filter.display = bool(state.filter)
+        self._filter.can_focus = False
+        super().__init__(self.table, self._filter, title=title, id=id)
+
+    def start_filter(self) -> None:
+        self._filter.display = self._filter.can_focus = True
+        self.screen.set_focus(self._filter)
+
+    @property
+    def filtering(self) -> bool:
+        return self._filter.display
+
+    def clear_filter(self) -> None:
+        self._filter.value = ""
+        self._leave_filter()
+
+    def say(self, message: str) -> None:
+        """Show a message in place of the rows."""
+        self.table.set_rows(Rows((), (), str), message)
+
+    def adopt(self, state: TableState) -> None:
+        """Turn to another list, with the filter, order and cursor that it was left with."""
+        self.table.state = state
+        self.table.index = 0
+        self.say("Loading…")
+        self._filter.value = state.filter
+        self._filter.display = bool(state.filter)
+
+    def _leave_filter(self) -> None:
+        if self.screen.focused is self._filter:
+            self.screen.set_focus(self.table)
+        self._filter.can_focus = False
+        self._filter.display = bool(self._filter.value)
+
+    def on_table_changed(self) -> None:
+        listed, total = len(self.table.listed), len(self.table.all.rows)
+        counts = [f"{listed:,} of {total:,}" if listed != total else f"{total:,}"] * (total > 1)
+        if marked := len(self.table.marked):
+            counts.append(f"{marked:,} marked")
+        self.label(self.title, " · ".join(counts))
