@@ -3,10 +3,11 @@
 import json
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 from safetensors import SafetensorError, safe_open
 
@@ -111,8 +112,36 @@ def make_card(source: Path, **fields: Any) -> Card:
 
 def axes_for(up: UpAxis) -> tuple[int, int, int]:
     """The `axes` that turn a z-up mesh so that `up` points up."""
-    x, y, z = from_z_up(Mesh([[1, 2, 3]], []), up).vertices[0]  # type: ignore[arg-type]
+    x, y, z = from_z_up(Mesh(np.array([[1.0, 2, 3]]), np.empty((0, 3), np.int64)), up).vertices[0]
     return int(x), int(y), int(z)
+
+
+def _read_axes(text: str) -> tuple[int, ...]:
+    """`x,z,-y` -> (1, 3, -2)"""
+    numbers = {"x": 1, "y": 2, "z": 3, "-x": -1, "-y": -2, "-z": -3}
+    return tuple(numbers[name] for name in text.replace(",", " ").split())
+
+
+STATEMENTS: dict[str, tuple[str, Callable[[Any], object], str]] = {
+    "up": ("axes", axes_for, "x, y or z, with or without a minus"),
+    "axes": ("axes", _read_axes, "three axes, such as x,z,-y"),
+    "normalisation": ("normalisation", lambda text: text.removeprefix("unit-"), "ball or cube"),
+    "points": ("points", int, "a whole number"),
+    "neighbours": ("neighbours", int, "a whole number"),
+}
+"""What a user or another program may say of a model, as text: its field, reader and form."""
+
+
+def stated_fields(source: Path, texts: Mapping[str, str]) -> dict[str, Any]:
+    """The card's fields that those of `texts` give which are `STATEMENTS`."""
+    fields = {}
+    for key, (field, read, form) in STATEMENTS.items():
+        if key in texts:
+            try:
+                fields[field] = read(texts[key].strip().lower())
+            except (KeyError, ValueError):
+                raise InputError(source, f"bad {key}: {texts[key]!r} is not {form}") from None
+    return fields
 
 
 def read_header(path: Path) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
@@ -123,25 +152,16 @@ def read_header(path: Path) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]
             shapes = {name: tuple(file.get_slice(name).get_shape()) for name in names}
     except (SafetensorError, OSError) as error:
         raise InputError(path, f"is not a whole safetensors file ({error})") from None
+    fields = stated_fields(path, metadata)
     try:
-        stated = dict(json.loads(metadata["meshwb"])) if "meshwb" in metadata else _plain(metadata)
-    except (ValueError, TypeError, KeyError) as error:
-        raise InputError(path, f"has metadata that cannot be understood ({error!r})") from None
-    if stated.get("format", FORMAT) != FORMAT:
-        raise InputError(path, f"has format {stated['format']!r}, which needs a newer meshwb")
-    return stated, shapes
-
-
-def _plain(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields in metadata that another program wrote."""
-    readers: dict[str, tuple[str, Any]] = {
-        "classes": ("classes", json.loads),
-        "up": ("axes", lambda text: axes_for(text.strip().lower())),
-        "normalisation": ("normalisation", lambda text: text.lower().removeprefix("unit-")),
-        "points": ("points", int),
-        "neighbours": ("neighbours", int),
-    }
-    return {field: read(metadata[key]) for key, (field, read) in readers.items() if key in metadata}
+        if "classes" in metadata:
+            fields["classes"] = json.loads(metadata["classes"])
+        fields.update(json.loads(metadata.get("meshwb", "{}")))
+    except (ValueError, TypeError) as error:
+        raise InputError(path, f"has classes or a card that are not valid JSON ({error})") from None
+    if fields.get("format", FORMAT) != FORMAT:
+        raise InputError(path, f"has format {fields['format']!r}, which needs a newer meshwb")
+    return fields, shapes
 
 
 def read_card(path: Path) -> Card:

@@ -125,7 +125,7 @@ def _from_meshes(
 
 def _from_npz(path: Path, settings: TrainSettings) -> Clouds:
     try:
-        with np.lib.npyio.NpzFile(path) as file:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
             if missing := {"points", "labels"} - set(file):
                 raise InputError(path, f"lacks {sorted(missing)}; its arrays are {list(file)}")
             points, labels = file["points"].astype(np.float64), file["labels"].ravel()

@@ -32,7 +32,7 @@ def scored(
         warnings.append(f"It gets only {right.total()} of {len(labels)} test shapes right.")
     results = {
         "per_class": {name: (right[name], totals[name]) for name in card.classes if name in totals},
-        "tested_on": f"{title}, one cloud of {victim.points:,} points each",
+        "tested_on": f"{title}; one cloud of {victim.points:,} points each",
         "warnings": tuple(warnings),
     }
     return card.model_copy(update=results)

@@ -6,6 +6,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from meshwb.core.compiled import compiled
 from meshwb.models.networks.tiles import LANES, ROWS, multiply
 
 Array = NDArray[Any]
@@ -16,7 +17,7 @@ _BLOCK = 64
 """Rows that stay in the cache while every panel passes over them."""
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def dense(panels: Array, bias: Array, slope: Array, rows: Array, out: Array) -> None:
     """`out` (R, C) = `rows` (R, K) @ weight + `bias` (C,), times `slope` (1,) where negative."""
     tile, factor = np.empty((ROWS, LANES), rows.dtype), slope[0]
@@ -33,7 +34,7 @@ def dense(panels: Array, bias: Array, slope: Array, rows: Array, out: Array) -> 
                         line[lane] = value if value > 0 else value * factor
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def dense_gradient(panels: Array, slope: Array, out: Array, upstream: Array, rows: Array) -> None:
     """The gradient of the `rows` of `dense`, given the panels of its weight's transpose.
 
@@ -60,7 +61,7 @@ def dense_gradient(panels: Array, slope: Array, out: Array, upstream: Array, row
             count = 0
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def winners(panels: Array, rows: Array, values: Array, chosen: Array) -> None:
     """The largest product of `rows` (G, N, K) with each channel, and its row: both (G, C)."""
     tile = np.empty((ROWS, LANES), rows.dtype)
@@ -82,7 +83,7 @@ def winners(panels: Array, rows: Array, values: Array, chosen: Array) -> None:
                 chosen[group, number * LANES + lane] = where[lane]
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@njit(cache=True, nogil=True, fastmath={"reassoc"})  # type: ignore[untyped-decorator]
 def round_rows(rows: Array, rounded: Array, steps: Array) -> None:
     """Write `rows` (G, N, K) as int16 multiples `rounded` of each group's own step (G, 1)."""
     for group in range(len(rows)):
@@ -99,7 +100,7 @@ def round_rows(rows: Array, rounded: Array, steps: Array) -> None:
             target[term] = np.int32(np.rint(source[term] * scale))
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@compiled
 def credit(weight: Array, upstream: Array, chosen: Array, rows: Array) -> None:
     """Add each channel's `weight` (C, K), times `upstream` (G, C), to its chosen row (G, N, K)."""
     for group in range(len(rows)):
@@ -110,7 +111,7 @@ def credit(weight: Array, upstream: Array, chosen: Array, rows: Array) -> None:
                     rows[group, row, term] += share * weight[channel, term]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def farthest(axes: Array, chosen: Array) -> None:
     """Farthest-point sampling (B, S) of clouds `axes` (B, 3, N), starting from point 0."""
     for cloud in range(len(axes)):
@@ -123,10 +124,10 @@ def farthest(axes: Array, chosen: Array) -> None:
             for point in range(len(x)):
                 gap = (x[point] - a) ** 2 + (y[point] - b) ** 2 + (z[point] - c) ** 2
                 gaps[point] = min(gaps[point], gap)
-            last = np.argmax(gaps)
+            last = int(np.argmax(gaps))
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def within(radius: float, axes: Array, centres: Array, members: Array) -> None:
     """The first points (B, S, k) of `axes` (B, 3, N) in the ball about each centre (B, S)."""
     size = members.shape[2]
@@ -146,7 +147,7 @@ def within(radius: float, axes: Array, centres: Array, members: Array) -> None:
                 members[cloud, ball, slot] = centre
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def highest(scores: Array, chosen: Array) -> None:
     """The columns (R, k) of the k highest `scores` (R, N) of each row, highest first.
 
@@ -186,7 +187,7 @@ def highest(scores: Array, chosen: Array) -> None:
             chosen[number, slot] = 0
 
 
-@njit(inline="always")
+@compiled
 def _above(values: Array, count: int, value: float) -> int:
     above = np.int32(0)
     for place in range(count):
@@ -194,7 +195,7 @@ def _above(values: Array, count: int, value: float) -> int:
     return int(above)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def strongest(values: Array, neighbours: Array, chosen: Array) -> None:
     """Which (B, N, C) of each point's `neighbours` (B, N, k) has the highest `values` (B, N, C)."""
     channels = values.shape[2]

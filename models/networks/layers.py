@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from meshwb.models.networks.primitives import Channels, compiled
+from meshwb.models.networks.primitives import Channels, on_cpu
 from meshwb.models.networks.products import frozen_dense, max_product
 
 
@@ -40,7 +40,7 @@ class Layer(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         """(B, inputs) or (G, N, inputs) -> the same with `outputs`."""
         flat = rows.flatten(0, -2)
-        if self._folded and rows.ndim > 2 and compiled(rows):
+        if self._folded and rows.ndim > 2 and on_cpu(rows):
             mapped = frozen_dense(flat, self._folded, self.bias, self.slope)
         else:
             mapped = functional.linear(flat, self.weight, self.bias)

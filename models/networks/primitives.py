@@ -20,7 +20,7 @@ CPU_CHUNK, DEVICE_CHUNK = 2**20, 2**27
 """Elements in one temporary tensor, unless a single group needs more."""
 
 
-def compiled(tensor: Tensor) -> bool:
+def on_cpu(tensor: Tensor) -> bool:
     """Whether the compiled loops serve this tensor."""
     return tensor.is_cpu
 
@@ -37,9 +37,9 @@ class Channels:
         Unless `exact`, a CPU multiplies 16-bit integers and CUDA chooses in bfloat16.
         """
         groups, size, depth = rows.shape
-        if not compiled(rows):
+        if not on_cpu(rows):
             quick = not exact and size > depth and _has_bfloat16(rows)
-            parts = [self._compare(*part, quick) for part in _chunks(size * len(self.weight), rows)]
+            parts = [self._compare(r, quick) for (r,) in _chunks(size * len(self.weight), rows)]
             values, chosen = map(torch.cat, zip(*parts, strict=True))
             return values, chosen
         members = _array(rows)
@@ -56,7 +56,7 @@ class Channels:
     def credit(self, upstream: Tensor, chosen: Tensor, size: int) -> Tensor:
         """The gradient (G, size, K) of the rows, from that of the products (G, C) that won."""
         groups, depth = len(chosen), self.weight.shape[1]
-        if compiled(chosen):
+        if on_cpu(chosen):
             rows = upstream.new_zeros(groups, size, depth)
             kernel = partial(kernels.credit, _array(self.weight))
             _share_out(kernel, _array(upstream), chosen.numpy(), rows.numpy())
@@ -72,7 +72,7 @@ class Channels:
         ).view(groups, size, depth)
 
     def dense(self, rows: Tensor, bias: Tensor, slope: float) -> Tensor:
-        """(R, K) -> (R, C): the affine map, times `slope` where negative. For `compiled` rows."""
+        """(R, K) -> (R, C): the affine map, times `slope` where negative. Only `on_cpu`."""
         out, factor = rows.new_empty(len(rows), len(bias)), np.full(1, slope, self._panels.dtype)
         kernel = partial(kernels.dense, self._panels, _array(bias), factor)
         _share_out(kernel, _array(rows), out.numpy())
@@ -110,7 +110,7 @@ class Channels:
 @torch.no_grad()
 def farthest_points(clouds: Tensor, count: int) -> Tensor:
     """(B, N, 3) -> (B, count): point 0, then each time the point farthest from those chosen."""
-    if compiled(clouds):
+    if on_cpu(clouds):
         return _filled(kernels.farthest, (len(clouds), count), clouds.mT)
     gaps = torch.full_like(clouds[:, :, 0], torch.inf)
     chosen = [torch.zeros_like(gaps[:, :1], dtype=torch.long)]
@@ -124,7 +124,7 @@ def farthest_points(clouds: Tensor, count: int) -> Tensor:
 @torch.no_grad()
 def ball_members(clouds: Tensor, centres: Tensor, radius: float, count: int) -> Tensor:
     """(B, N, 3), (B, S) -> (B, S, count): the first points in each ball, padded with its centre."""
-    if compiled(clouds):
+    if on_cpu(clouds):
         return _filled(partial(kernels.within, radius), (*centres.shape, count), clouds.mT, centres)
     size, parts = clouds.shape[1], []
     ranks = torch.arange(1, count + 1, dtype=torch.int32, device=clouds.device)
@@ -143,7 +143,7 @@ def nearest_neighbours(features: Tensor, count: int) -> Tensor:
     for (rows,) in _chunks(size * size, features):
         rows = rows - rows.mean(dim=1, keepdim=True)
         closeness = torch.baddbmm(rows.square().sum(dim=2)[:, None] / -2, rows, rows.mT)
-        if compiled(rows):
+        if on_cpu(rows):
             chosen = _filled(kernels.highest, (len(rows) * size, count), closeness.flatten(0, 1))
             parts.append(chosen.view(-1, size, count))
         else:
@@ -154,7 +154,7 @@ def nearest_neighbours(features: Tensor, count: int) -> Tensor:
 @torch.no_grad()
 def strongest_neighbours(values: Tensor, neighbours: Tensor) -> Tensor:
     """(B, N, C), (B, N, k) -> (B, N, C): each point's neighbour with the most of each channel."""
-    if compiled(values):
+    if on_cpu(values):
         return _filled(kernels.strongest, values.shape, values, neighbours)
     parts = _chunks(neighbours[0].numel() * values.shape[2], values, neighbours)
     return torch.cat([near.gather(2, take(rows, near).argmax(dim=2)) for rows, near in parts])

@@ -1,5 +1,6 @@
 """Products whose backward passes visit only the rows that won a maximum."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,14 +15,12 @@ _BAG = 64
 
 def max_product(rows: Tensor, channels: Channels, exact: bool) -> Tensor:
     """(G, N, K) -> (G, C): each channel's largest product with a row of each group."""
-    pooled: Tensor = _MaxProduct.apply(rows, channels.weight, channels, exact)
-    return pooled
+    return _max_product(rows, channels.weight, channels, exact)
 
 
 def frozen_dense(rows: Tensor, channels: Channels, bias: Tensor, slope: float) -> Tensor:
     """(R, K) -> (R, C): a layer whose weights need no gradient, in the compiled loops."""
-    out: Tensor = _FrozenDense.apply(rows, channels, bias, slope)
-    return out
+    return _frozen_dense(rows, channels, bias, slope)
 
 
 class _FrozenDense(torch.autograd.Function):
@@ -53,6 +52,10 @@ class _MaxProduct(torch.autograd.Function):
         chosen, rows = ctx.saved_tensors
         of_weight = None if rows is None else _sum_of_winners(rows.detach(), chosen, upstream)
         return ctx.channels.credit(upstream, chosen, ctx.size), of_weight, None, None
+
+
+_frozen_dense: Callable[..., Tensor] = _FrozenDense.apply
+_max_product: Callable[..., Tensor] = _MaxProduct.apply
 
 
 def _sum_of_winners(rows: Tensor, chosen: Tensor, shares: Tensor) -> Tensor:

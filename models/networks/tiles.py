@@ -2,6 +2,8 @@
 
 Numba's vectoriser cannot keep a block of sums in registers, so this one loop is given to LLVM as
 vector instructions. They are generic: LLVM maps them to whatever the processor has.
+
+Numba's cache watches only `kernels.py`: touch that file after changing this one.
 """
 
 from typing import Any
@@ -24,7 +26,7 @@ def panels(weight: NDArray[Any]) -> NDArray[Any]:
     return np.ascontiguousarray(padded.reshape(-1, LANES, weight.shape[1]).transpose(0, 2, 1))
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def multiply(typing: Any, rows: Any, start: Any, panel: Any, tile: Any) -> Any:
     """Set `tile` (ROWS, LANES) to `rows[start : start + ROWS] @ panel`, the last row repeating.
 

@@ -15,7 +15,7 @@ def device(request, monkeypatch):
     """`tensors` runs a GPU's code on the CPU, one group at a time."""
     if request.param == "tensors":
         for module in (layers, primitives):
-            monkeypatch.setattr(module, "compiled", lambda tensor: False)
+            monkeypatch.setattr(module, "on_cpu", lambda tensor: False)
         monkeypatch.setattr(primitives, "CPU_CHUNK", 2**16)
     return "cuda" if request.param == "cuda" else "cpu"
 

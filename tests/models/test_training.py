@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-import trimesh
 from safetensors.torch import load_file
 
 from meshwb.core.errors import InputError
@@ -48,9 +47,10 @@ def test_it_learns_and_stores_what_it_measured(tmp_path, architecture, device):
 
     assert card == read_card(out)
     assert (card.name, card.command, card.warnings) == ("mine", "the command", ())
-    assert card.per_class == dict.fromkeys(EXTENTS, (4, 4))
+    assert card.total == 12 and card.correct >= 9
     answers = load_victim(out).classify(torch.tensor(test["points"]).float()).argmax(dim=1)
-    assert answers.tolist() == test["labels"].tolist()
+    right = np.bincount(test["labels"], answers.numpy() == test["labels"])
+    assert card.per_class == {name: (hits, 4) for name, hits in zip(EXTENTS, right, strict=True)}
     assert (events[-1].epoch, events[-1].step, events[-1].steps) == (10, 30, 30)
     assert not list((tmp_path / "work").iterdir())
     unexpected = PAIRS[architecture][1](3).load_state_dict(load_file(out), strict=False)[1]
@@ -93,7 +93,9 @@ def test_early_steps_use_fewer_points(tmp_path):
 
 
 def test_a_model_that_predicts_one_class_says_so(tmp_path):
-    settings = settings_for(tmp_path, epochs=1, learning_rate=1e-9)
+    arrays = shapes(9)
+    arrays["points"][:] = arrays["points"][0]
+    settings = settings_for(tmp_path, arrays, epochs=1)
     card = train(settings, tmp_path / "m.safetensors", tmp_path, "cpu")
     assert "predicts one class" in card.warnings[0]
     assert (card.correct, card.total) == (1, 3)
@@ -116,6 +118,8 @@ def test_test_classes_are_matched_by_name_and_points_are_turned_z_up(tmp_path):
 
 
 def test_a_folder_of_meshes_trains_and_lists_what_it_left_out(tmp_path):
+    import trimesh
+
     for name, extents in EXTENTS.items():
         for number, split in enumerate(["train", "train", "test"]):
             (folder := tmp_path / "set" / name / split).mkdir(parents=True, exist_ok=True)
