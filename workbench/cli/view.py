@@ -5,7 +5,7 @@ import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from pydantic import ValidationError
@@ -26,7 +26,10 @@ from meshwb.workbench.viewer.request import Look, Request
 from meshwb.workbench.workspace.store import DATABASE, Workspace
 
 DEFAULT = Look()
-LOOK = "How it looks"
+
+
+def _styling(flag: str, metavar: str | None, meaning: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=meaning, rich_help_panel="How it looks")
 
 
 def view(
@@ -34,54 +37,37 @@ def view(
     run: Annotated[
         str,
         typer.Argument(
-            help="A run's id or 'last'; HOST:RUN on another machine; a result folder; a mesh file."
+            metavar="RUN", help="An id, 'last', HOST:RUN, a result folder or a mesh file."
         ),
     ] = "last",
-    mesh: Annotated[str | None, typer.Option(help="The result to show first, by name.")] = None,
+    mesh: Annotated[str | None, typer.Option(metavar="NAME", help="The result to show.")] = None,
     screenshot: Annotated[
         Path | None,
         typer.Option(metavar="FILE.png", help="Write a figure instead. This needs no display."),
     ] = None,
     heat_map: Annotated[
-        str,
-        typer.Option(
-            "--map",
-            help="displacement, curvature, stretch, bend, one that the attack saved, or none.",
-            rich_help_panel=LOOK,
-        ),
+        str, _styling("--map", "NAME", "displacement, curvature, stretch, bend, a saved map, none.")
     ] = DEFAULT.heat_map,
     scale: Annotated[
-        str,
-        typer.Option(help="What colours span: run, mesh, or up to a number.", rich_help_panel=LOOK),
+        str, _styling("--scale", "SPAN", "What colours span: run, mesh, or up to a number.")
     ] = "run",
     overlay: Annotated[
         list[str] | None,
-        typer.Option(
-            help="sampled, decisive, or paths that the attack saved. May be repeated.",
-            rich_help_panel=LOOK,
-        ),
+        _styling("--overlay", "NAME", "sampled, decisive or saved paths. Repeats."),
     ] = None,
     morph: Annotated[
-        float,
-        typer.Option(
-            help="0 is clean, 1 attacked, and up to 10 exaggerates.", rich_help_panel=LOOK
-        ),
+        float, _styling("--morph", "X", "0 is clean, 1 attacked, and up to 10 exaggerates.")
     ] = DEFAULT.morph,
-    edges: Annotated[
-        bool, typer.Option("--edges", help="Draw the triangles' edges.", rich_help_panel=LOOK)
-    ] = False,
+    edges: Annotated[bool, _styling("--edges", None, "Draw the triangles' edges.")] = False,
     azimuth: Annotated[
-        float, typer.Option(help="The camera's bearing, in degrees.", rich_help_panel=LOOK)
+        float, _styling("--azimuth", "DEGREES", "The camera's bearing from the x axis.")
     ] = DEFAULT.azimuth,
     elevation: Annotated[
-        float, typer.Option(help="The camera's height, in degrees.", rich_help_panel=LOOK)
+        float, _styling("--elevation", "DEGREES", "The camera's angle above the horizon.")
     ] = DEFAULT.elevation,
-    up: Annotated[
-        str | None,
-        typer.Option(help="The up axis. Default: the run's, or else z.", rich_help_panel=LOOK),
-    ] = None,
+    up: Annotated[str | None, _styling("--up", "AXIS", "Default: the run's, or else z.")] = None,
     remote_python: Annotated[
-        str | None, typer.Option(help="The Python that has meshwb on HOST, if ssh finds no meshwb.")
+        str | None, typer.Option(metavar="PATH", help="The Python that has meshwb on HOST.")
     ] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
@@ -146,11 +132,10 @@ def _look(**flags: object) -> Look:
     try:
         return Look.model_validate(flags)
     except ValidationError as error:
-        faults = [
-            fault for fault in error.errors() if fault["loc"][0] == error.errors()[0]["loc"][0]
-        ]
-        causes = ", or ".join(fault["msg"].removeprefix("Input should be ") for fault in faults)
-        raise InputError(f"--{faults[0]['loc'][0]}", f"should be {causes}") from error
+        flag = error.errors()[0]["loc"][0]
+        rules = [fault["msg"] for fault in error.errors() if fault["loc"][0] == flag]
+        cause = ", or ".join(rule.removeprefix("Input should be ") for rule in rules)
+        raise InputError(f"--{flag}", f"should be {cause}") from error
 
 
 def _is_path(text: str) -> bool:

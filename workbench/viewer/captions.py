@@ -1,18 +1,23 @@
-"""The words that go with an exhibit, in the window and in a figure alike."""
+"""The words that go with a result, wherever it is shown. Importing this is quick."""
+
+from typing import TYPE_CHECKING
 
 from meshwb.core.evaluation.verdict import Distortion
-from meshwb.workbench.viewer.exhibit import Exhibit
 from meshwb.workbench.workspace.results import Result
+
+if TYPE_CHECKING:
+    from meshwb.workbench.viewer.exhibit import Exhibit
 
 COSTS = ("chamfer", "curvature", "stretch", "bend", "max_shift", "crossings")
 
 
-def headings(exhibit: Exhibit, morph: float) -> list[tuple[str, str]]:
+def headings(exhibit: "Exhibit", morph: float) -> list[tuple[str, str]]:
     """A title and a second line for each mesh. Only the mesh that was judged gets a class."""
     clean, result = exhibit.clean, exhibit.result
     if result is None:
         return [(exhibit.name, f"{len(clean.vertices):,} vertices, {len(clean.faces):,} triangles")]
-    before = ("Clean", f"{result.clean_prediction} {max(result.clean_probabilities):.0%}")
+    title = "Clean, remeshed" if result.remeshed else "Clean"
+    before = (title, f"{result.clean_prediction} {max(result.clean_probabilities):.0%}")
     if morph == 1:
         return [
             before,

@@ -9,7 +9,6 @@ import numpy as np
 
 from meshwb.core.data.files import read_mesh
 from meshwb.core.errors import InputError
-from meshwb.core.evaluation.maps import vertex_maps
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 from meshwb.core.geometry.preparation import UpAxis, to_z_up
 from meshwb.workbench.workspace.results import (
@@ -74,18 +73,12 @@ def result_exhibit(folder: Path, up: UpAxis | None) -> Exhibit:
         to_z_up(mesh.in_unit_ball(of=saved_clean), up or result.up)
         for mesh in (saved_clean, saved_attacked, Mesh(arrays.points, NO_FACES))
     )
-    maps = vertex_maps(clean, attacked)
+    maps = {name: np.asarray(values, np.float64) for name, values in arrays.maps.items()}
     overlays = _points(clean, attacked, cloud.vertices, arrays.influence)
-    for name, values in arrays.maps.items():
-        maps[_beside(maps, name)] = np.asarray(values, np.float64)
     for name, paths in arrays.paths.items():
         if paths.size:
-            overlays[_beside(overlays, name)] = _paths(clean, attacked, name, paths)
+            overlays[name] = _paths(clean, attacked, name, paths)
     return Exhibit(result.name, clean, attacked, result, maps, overlays)
-
-
-def _beside(ours: Mapping[str, object], name: str) -> str:
-    return f"saved {name}" if name in ours else name
 
 
 def _fits(arrays: Arrays, vertices: int) -> bool:

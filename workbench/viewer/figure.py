@@ -19,7 +19,7 @@ from meshwb.workbench.viewer.stage import Stage, overlay_colour, towards_camera
 PANEL = 680
 """Pixels across one mesh's column. Three make a figure 7 inches wide."""
 DPI = 300
-MARGIN = 30
+MARGIN, HEADER = 30, 150
 CAMERA_DISTANCE = 6.0
 """In radii of what is shown."""
 PROVENANCE = {"run", "seed", "mesh_digest", "victim_digest", "versions"}
@@ -45,8 +45,8 @@ def write_figure(path: Path, gallery: Gallery, place: int, look: Look) -> None:
 
 def _photograph(exhibit: Exhibit, look: Look, scale: Scale | None) -> list[Image.Image]:
     """Clean, attacked and annotated, as far as the exhibit has them, at one size."""
-    shown = np.concatenate([exhibit.clean.vertices, exhibit.morphed(look.morph)])
-    shown = shown.reshape(2, -1, 3)[:, np.unique(exhibit.clean.faces)].reshape(-1, 3)
+    used = np.unique(exhibit.clean.faces)
+    shown = np.concatenate([exhibit.clean.vertices[used], exhibit.morphed(look.morph)[used]])
     centre = (shown.min(axis=0) + shown.max(axis=0)) / 2
     radius = np.linalg.norm(shown - centre, axis=1).max() + 0.04  # points stand proud of the mesh
     ps.set_length_scale(radius)
@@ -54,18 +54,20 @@ def _photograph(exhibit: Exhibit, look: Look, scale: Scale | None) -> list[Image
     ps.look_at(centre + CAMERA_DISTANCE * radius * towards_camera(look), centre)
     ps.set_vertical_fov_degrees(2 * np.degrees(np.arcsin(1 / CAMERA_DISTANCE)))
 
-    stage, plain = Stage(exhibit), look.but(overlays=())
-    shots = (
-        [(False, plain, None), (True, plain, None)] if exhibit.result else [(False, plain, None)]
-    )
-    shots_with_notes = [(True, look, scale)] if scale or look.overlays else []
-    pictures = []
-    for attacked, shot_look, shot_scale in (*shots, *shots_with_notes):
-        stage.dress(shot_look, shot_scale)
-        stage.clean.set_enabled(not attacked)
-        stage.attacked.set_enabled(attacked)
+    stage, pictures = Stage(exhibit, edge_pixels=1.4), []
+    stage.dress(look.but(overlays=()), None)
+    for mesh in (stage.clean, stage.attacked) if exhibit.result else (stage.clean,):
+        stage.clean.set_enabled(mesh is stage.clean)
+        stage.attacked.set_enabled(mesh is stage.attacked)
         pictures.append(Image.fromarray(ps.screenshot_to_buffer()))
+    if scale or look.overlays:
+        stage.dress(look, scale)
+        pictures.append(Image.fromarray(ps.screenshot_to_buffer()))
+    return _trimmed(pictures)
 
+
+def _trimmed(pictures: list[Image.Image]) -> list[Image.Image]:
+    """All cropped alike, and shrunk to a column's width, which smooths their edges."""
     boxes = np.array([picture.getbbox() or (0, 0, *picture.size) for picture in pictures])
     box = (*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0))
     size = np.subtract(box[2:], box[:2])
@@ -81,14 +83,14 @@ def _compose(exhibit: Exhibit, look: Look, scale: Scale | None) -> Image.Image:
     if len(pictures) > len(headings):
         title = scale.heat_map[:1].upper() + scale.heat_map[1:] if scale else "On the surface"
         headings.append((title, scale.meaning if scale else ""))
-    floor = 150 + pictures[0].height + MARGIN
+    floor = HEADER + pictures[0].height + MARGIN
     keys = (120 if scale else 0) + 44 * len(look.overlays)
     footer = max(keys, 160) + MARGIN // 2 if exhibit.result else 0
     figure = Image.new("RGB", (PANEL * len(pictures) + 2 * MARGIN, floor + footer), "white")
     draw = ImageDraw.Draw(figure)
     for column, (picture, (title, line)) in enumerate(zip(pictures, headings, strict=True)):
         middle = MARGIN + PANEL * column + PANEL // 2
-        figure.paste(picture, (middle - picture.width // 2, 150), picture)
+        figure.paste(picture, (middle - picture.width // 2, HEADER), picture)
         _write(draw, (middle, 62), title, 42, INK)
         _write(draw, (middle, 110), line, 34, GREY)
     if exhibit.result:

@@ -64,7 +64,7 @@ class Gallery:
         vertices, count = 0, len(self.names)
         for place in np.linspace(0, count - 1, min(count, SCALE_RESULTS)).round().astype(int):
             with suppress(InputError):  # a damaged result is reported when it is opened
-                exhibit = self._read(place)
+                exhibit = self.exhibit(int(place))
                 vertices += len(exhibit.clean.vertices)
                 for name, values in exhibit.maps.items():
                     pooled.setdefault(name, []).append(values)

@@ -6,7 +6,7 @@ import numpy as np
 
 from meshwb.core.geometry.mesh import Floats
 
-STOPS = np.array([(238, 240, 244), (250, 214, 110), (243, 140, 60), (205, 52, 70), (92, 22, 96)])
+STOPS = np.array([(224, 227, 233), (250, 214, 110), (243, 140, 60), (205, 52, 70), (92, 22, 96)])
 """Each is darker than the last, so that the order survives grey print and colour blindness."""
 COVERED_PERCENT = 99
 MEANINGS = {

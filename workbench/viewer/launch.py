@@ -69,6 +69,8 @@ def _failure(request: Request, status: int, lines: list[str]) -> MeshwbError:
     if status == REFUSED and last.startswith('["'):
         return InputError(*json.loads(last))
     cause = signal.strsignal(-status) if status < 0 else last
+    if any(line.startswith(("XIO:", "X connection")) for line in lines):
+        cause = "its display went away"
     if STARTED in lines:
         return MeshwbError(f"the viewer stopped: {cause}")
     if request.figure:

@@ -141,8 +141,12 @@ def _morph(window: "Window") -> None:
 
 def _maps(window: "Window", exhibit: Exhibit) -> None:
     gui.SeparatorText("Heat map (m)")
-    for place, name in enumerate([*exhibit.maps, NO_MAP]):
-        if place % 2:
+    names = [*exhibit.maps, NO_MAP]
+    in_pairs = (
+        max(gui.CalcTextSize(name)[0] for name in names) < (WIDTH / 2 - 2.5) * gui.GetFontSize()
+    )
+    for place, name in enumerate(names):
+        if in_pairs and place % 2:
             gui.SameLine(WIDTH / 2 * gui.GetFontSize())
         if gui.RadioButton(f"{name}##map", name == window.look.heat_map):
             window.show_map(name)

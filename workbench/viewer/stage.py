@@ -68,9 +68,9 @@ def overlay_colour(exhibit: Exhibit, name: str) -> tuple[float, float, float]:
 class Stage:
     """Takes the place of whatever was shown before."""
 
-    def __init__(self, exhibit: Exhibit) -> None:
+    def __init__(self, exhibit: Exhibit, edge_pixels: float = 0.6) -> None:
         ps.remove_all_structures()
-        self.exhibit = exhibit
+        self.exhibit, self._edge_pixels = exhibit, edge_pixels
         self.clean, self.attacked = (
             ps.register_surface_mesh(
                 name,
@@ -91,7 +91,7 @@ class Stage:
 
     def dress(self, look: Look, scale: Scale | None) -> None:
         for mesh in (self.clean, self.attacked):
-            mesh.set_edge_width(0.6 if look.edges else 0.0)
+            mesh.set_edge_width(self._edge_pixels if look.edges else 0.0)
         self.attacked.update_vertex_positions(self.exhibit.morphed(look.morph))
         if scale != self._scale:
             self._scale = scale

@@ -86,7 +86,8 @@ class Window:
             overlays=tuple(name for name in self.look.overlays if name in exhibit.overlays),
         )
         try:
-            candidates = (Path.cwd() / f"{name}-{number}.png" for number in count(1))
+            stem = name if exhibit.result else self.gallery.source.stem
+            candidates = (Path.cwd() / f"{stem}-{number}.png" for number in count(1))
             path = next(path for path in candidates if not path.exists())
             run_viewer(Request(source=self.gallery.source, mesh=name, look=look, figure=path))
             self.message = f"Saved {path}"

@@ -1,0 +1,106 @@
+"""The real window, under Xvfb, driven by keys and mouse."""
+
+import json
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from PIL import Image
+
+from meshwb.core.errors import MeshwbError
+from meshwb.sample_meshes import FOLDER
+from meshwb.workbench.viewer import launch
+from tests.viewer.desktop import PATIENCE, halves, is_drawn, until, xdotool, xvfb
+
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("Xvfb") and shutil.which("xdotool")), reason="needs Xvfb and xdotool"
+)
+
+
+@pytest.fixture
+def open_window(tmp_path, monkeypatch):
+    """Opens a window, and gives the future of the call that waits for it."""
+    monkeypatch.chdir(tmp_path)
+    with ThreadPoolExecutor() as pool, xvfb() as display:
+        monkeypatch.setenv("DISPLAY", display)
+
+        def open_window(source):
+            closed = pool.submit(launch.open_window, source)
+            until(lambda: closed.done() or is_drawn())
+            assert not closed.done(), closed.exception()
+            xdotool("mousemove 800 720")
+            return closed
+
+        yield open_window
+
+
+def outlines():
+    return [half.min(axis=2) < 245 for half in halves()]
+
+
+def mismatch():
+    """The share of the clean mesh's area by which the two outlines differ."""
+    clean, attacked = outlines()
+    return (clean != attacked).sum() / max(clean.sum(), 1)
+
+
+def warm():
+    attacked = halves()[1]
+    return (attacked[..., 0] > attacked[..., 2] + 40).any()
+
+
+def test_both_meshes_turn_and_zoom_under_one_camera(open_window, run_folder):
+    closed = open_window(run_folder)
+    assert warm() and mismatch() > 0.15
+    xdotool("mousemove 36 333 click 1")  # the left end of the morph slider
+    until(lambda: mismatch() < 0.03)
+
+    before = outlines()[0]
+    xdotool("mousemove 800 720 mousedown 1 sleep 0.3 mousemove 1050 700")
+    until(lambda: (outlines()[0] != before).mean() > 0.05 and mismatch() < 0.03)
+    xdotool("mouseup 1 click --repeat 9 4")
+    until(lambda: outlines()[0].sum() > 2 * before.sum() and mismatch() < 0.03)
+    xdotool("key r")
+    until(lambda: (outlines()[0] == before).all())
+    xdotool("key q")
+    assert closed.result(PATIENCE) is None
+
+
+def test_keys_walk_the_results_and_save_what_is_shown(
+    egl, open_window, run_folder, make_result, tmp_path
+):
+    (make_result(run_folder / "results" / "damaged", "cup/coffee_mug") / "clean.obj").unlink()
+    (tmp_path / "vase-1.png").write_text("the user's own")
+    closed = open_window(run_folder)
+    xdotool("key Right")
+    until(lambda: not outlines()[0].any())
+    xdotool("key Right")
+    until(is_drawn)
+    xdotool("key m m d Up Up s")
+    until((tmp_path / "vase-2.png").exists)
+    look = json.loads(Image.open(tmp_path / "vase-2.png").text["Look"])
+    assert (look["heat_map"], look["overlays"], look["morph"]) == ("stretch", ["decisive"], 1.5)
+    assert (look["azimuth"], look["elevation"]) == (-130, 22)
+    assert (tmp_path / "vase-1.png").read_text() == "the user's own"
+    xdotool("key m m m")
+    until(lambda: not warm())
+    xdotool("key q")
+    assert closed.result(PATIENCE) is None
+
+
+def test_a_crash_reaches_the_caller_as_a_message(open_window):
+    closed = open_window(FOLDER / "table/dining_table.obj")
+    ours = psutil.Process().children()
+    (viewer,) = [child for child in ours if "meshwb.workbench.viewer" in child.cmdline()]
+    viewer.send_signal(signal.SIGSEGV)
+    with pytest.raises(MeshwbError, match="the viewer stopped: Segmentation fault"):
+        closed.result(PATIENCE)
+
+
+def test_a_display_without_opengl_is_a_message(run_folder, monkeypatch):
+    with xvfb("-extension", "GLX") as display:
+        monkeypatch.setenv("DISPLAY", display)
+        with pytest.raises(MeshwbError, match=f"no window could be opened on display '{display}'"):
+            launch.open_window(run_folder)
