@@ -1,19 +1,144 @@
-"""Case lists and class lists."""
+"""Case lists and class lists, as people type them and spreadsheets save them."""
 
 import csv
+import difflib
+import io
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
-from meshwb.core.data.datasets import Entry
+from meshwb.core.data import limits
+from meshwb.core.data.datasets import Entry, is_mesh_name, with_unique_names
+from meshwb.core.data.source import blaming, decode, read_bytes
+from meshwb.core.errors import MeshwbError
+
+_SEPARATORS = ",;\t|"
+_COLUMNS = {
+    **dict.fromkeys(("mesh", "meshes", "file", "filename", "path"), "mesh"),
+    **dict.fromkeys(("label", "labels", "class", "true label", "true class"), "label"),
+    **dict.fromkeys(("target", "targets", "target label", "target class"), "target"),
+}
+_CLASS_HEADING = re.compile(r"(?:class|label|category)(?:e?s| ?names?)?|categories|names?")
+_HEADER_ROWS = 50
+"""How far down a header is looked for."""
+
+Row = tuple[int, list[str]]
+"""A line's number and its cells."""
 
 
 def read_cases(path: Path) -> list[Entry]:
-    return [
-        Entry(
-            path.parent / row["mesh"], Path(row["mesh"]).stem, row.get("label"), row.get("target")
-        )
-        for row in csv.DictReader(path.read_text().splitlines())
-    ]
+    """The rows of a table with the column `mesh`, and perhaps `label` and `target`."""
+    with blaming(path):
+        text = _text(path)
+        candidates = [
+            (len(set(map(_column, cells)) & set(_COLUMNS.values())), -line, separator)
+            for separator in _SEPARATORS
+            for (line, cells), _ in zip(_rows(text, separator), range(_HEADER_ROWS), strict=False)
+            if "mesh" in map(_column, cells)
+        ]
+        if not candidates:
+            raise MeshwbError("no header row with a 'mesh' column: start with mesh,label,target")
+        _, above, separator = max(candidates, key=lambda candidate: candidate[:2])
+        (_, header), *rows = (row for row in _rows(text, separator) if row[0] >= -above)
+        columns = _checked_columns(header)
+        entries = [
+            _case(path.parent, columns, line, cells) for line, cells in rows if cells != header
+        ]
+        if not entries:
+            raise MeshwbError("it lists no meshes")
+    return with_unique_names(entries)
 
 
 def read_class_names(path: Path) -> list[str]:
-    return path.read_text().split()
+    """Names in the order of a model's scores: one a line, all on one line, or with indices."""
+    with blaming(path):
+        text = _text(path).strip().removeprefix("[").removesuffix("]")
+        separator = max(_SEPARATORS, key=text.count)
+        rows = [(line, [cell for cell in cells if cell]) for line, cells in _rows(text, separator)]
+        for place, (_, cells) in enumerate(rows[:_HEADER_ROWS]):
+            if len(cells) <= 2 and any(_CLASS_HEADING.fullmatch(_words(cell)) for cell in cells):
+                rows = rows[place + 1 :]
+                break
+        names = rows[0][1] if len(rows) == 1 else _one_a_line(rows)
+        names = [name.strip("'") for name in names]
+        if not names:
+            raise MeshwbError("it names no classes")
+        name, count = Counter(name.casefold() for name in names).most_common(1)[0]
+        if count > 1:
+            raise MeshwbError(f"it names the class {name!r} {count} times")
+    return names
+
+
+def _text(path: Path) -> str:
+    try:
+        return decode(read_bytes(path, limits.LIST_FILE_BYTES)).replace("\ufeff", "")
+    except UnicodeDecodeError as error:
+        raise MeshwbError("it is not Unicode text: save it as 'CSV UTF-8'") from error
+
+
+def _rows(text: str, separator: str) -> Iterator[Row]:
+    """The rows that are neither empty nor comments, without blanks around or after the cells."""
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells and not re.match(r"#(?!\S*\.\w{3}$)", cells[0]):  # "#2.obj" is a file
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise MeshwbError(f"line {reader.line_num}: {error}") from error
+
+
+def _words(cell: str) -> str:
+    return " ".join(re.split(r"[\s_-]+", cell.casefold()))
+
+
+def _column(cell: str) -> str:
+    return _COLUMNS.get(_words(cell), _words(cell))
+
+
+def _checked_columns(header: list[str]) -> list[str]:
+    columns = list(map(_column, header))
+    for name in ("mesh", "label", "target"):
+        if columns.count(name) > 1:
+            raise MeshwbError(f"the header has more than one column for the {name}")
+        # Ignoring a misspelt column would quietly make another experiment.
+        for other in set(columns) - set(_COLUMNS) if name not in columns else ():
+            if name in other or difflib.get_close_matches(other, [name], cutoff=0.75):
+                raise MeshwbError(f"the column {other!r} is unknown; did you mean {name!r}?")
+    return columns
+
+
+def _case(folder: Path, columns: list[str], line: int, cells: list[str]) -> Entry:
+    if len(cells) > len(columns):
+        raise MeshwbError(f"line {line} has more cells than the header: quote any separator in one")
+    if any("\n" in cell for cell, name in zip(cells, columns, strict=False) if name in _COLUMNS):
+        raise MeshwbError(f"a quotation mark is left open at or above line {line}")
+    row = dict(zip(columns, cells, strict=False))
+    mesh = row.get("mesh", "")
+    path = Path(folder, os.path.expanduser(mesh))  # noqa: PTH111 (Path's raises for "~x.obj")
+    if "\\" in mesh and not os.path.lexists(path):
+        path = folder / mesh.replace("\\", "/")
+    if "\0" in mesh or not (is_mesh_name(mesh) or (mesh and os.path.lexists(path))):
+        raise MeshwbError(f"line {line}: {mesh!r} is not the name of a mesh file")
+    return Entry(path, path.stem, row.get("label") or None, row.get("target") or None)
+
+
+def _one_a_line(rows: list[Row]) -> list[str]:
+    numbered = {}
+    for _, cells in rows:
+        text = " ".join(cells)
+        if first := re.fullmatch(r"(\d{1,9})[.:)]?\s+(.+)", text):
+            numbered[int(first[1])] = first[2]
+        elif last := re.fullmatch(r"(.+?):?\s+(\d{1,9})", text):
+            numbered[int(last[2])] = last[1]
+    start = min(numbered, default=0)
+    if start <= 1 and sorted(numbered) == list(range(start, start + len(rows))):
+        return [numbered[index] for index in sorted(numbered)]
+    for line, cells in rows:
+        if len(cells) > 1:
+            raise MeshwbError(f"line {line} must hold one name, or all lines a name and its index")
+    return [cells[0] for _, cells in rows]

@@ -1,10 +1,25 @@
-"""Finding the meshes of a data set."""
+"""Finding the meshes of a data set, with the class and split that its layout gives each."""
 
-from dataclasses import dataclass
+import itertools
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from meshwb.core.data import limits
 from meshwb.core.data.files import MESH_SUFFIXES
+from meshwb.core.data.source import blaming
 from meshwb.core.errors import InputError
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_SMAL_STEM = re.compile(r"(.+)_model\d+_pose\d+", re.IGNORECASE)
+_NAME_BYTES = 200
 
 
 @dataclass(frozen=True)
@@ -19,20 +34,136 @@ class Entry:
     split: str | None = None
 
 
-def with_unique_names(entries: list[Entry]) -> list[Entry]:
-    return entries
+def is_mesh_name(name: str) -> bool:
+    return name.lower().endswith(MESH_SUFFIXES)
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder is a system's own, such as the `._chair.off` that macOS leaves."""
+    return name.startswith(".") or name in ("__MACOSX", "$RECYCLE.BIN", "@eaDir", "lost+found")
 
 
 def find_meshes(path: Path) -> list[Entry]:
-    if path.is_file():
-        return [Entry(path, path.stem)]
+    """The mesh files under a folder, or one file, in an order that no file system changes."""
+    with blaming(path):
+        if path.is_file():
+            if not is_mesh_name(path.name):
+                raise InputError(path, f"not a mesh file: those end in {', '.join(MESH_SUFFIXES)}")
+            return with_unique_names([Entry(path, path.stem)])
+        found = list(_walk(path))
+        above = _folders_above(path.resolve(), flat=not any(folders for folders, _ in found))
+    if not found:
+        raise InputError(path, f"holds no mesh files, which end in {', '.join(MESH_SUFFIXES)}")
+    wrappers = _common_wrappers([folders for folders, _ in found if folders])
     entries = []
-    for file in sorted(path.rglob("*")):
-        if file.suffix.lower() in MESH_SUFFIXES:
-            folders = file.relative_to(path).parts[:-1]
-            split = next((part for part in folders if part in ("train", "test")), None)
-            label = next((part for part in reversed(folders) if part != split), None)
-            entries.append(Entry(file, file.stem, label, None, split))
-    if not entries:
-        raise InputError(path, "holds no mesh files")
-    return entries
+    for folders, names in found:
+        label, split = _class_and_split(folders[wrappers:], above)
+        folder = path.joinpath(*folders)
+        for name in names:
+            stem = name.rpartition(".")[0]
+            posed = _SMAL_STEM.fullmatch(stem)
+            entries.append(Entry(folder / name, stem, posed[1] if posed else label, None, split))
+    return with_unique_names(entries)
+
+
+def with_unique_names(entries: Sequence[Entry]) -> list[Entry]:
+    """The entries, renamed where two would share a file, even where letter case is ignored.
+
+    Each of those takes its class, split, folder or format into its name, if that tells it from
+    the rest, and otherwise all but the first take a number.
+    """
+    names = [_file_name(entry.name) for entry in entries]
+    sharing: dict[str, list[int]] = {}
+    for place, name in enumerate(names):
+        sharing.setdefault(_folded(name), []).append(place)
+    taken = set(sharing)
+    for places in sharing.values():
+        if len(places) == 1:
+            continue
+        options = zip(*(_longer_names(entries[i], names[i]) for i in places), strict=True)
+        for option in options:
+            if len(keys := set(map(_folded, option)) - taken) == len(places):
+                taken |= keys
+                for place, name in zip(places, option, strict=True):
+                    names[place] = name
+                break
+        else:
+            numbered = (f"{names[places[0]]}_{number}" for number in itertools.count(2))
+            for place in places[1:]:
+                names[place] = next(name for name in numbered if _folded(name) not in taken)
+                taken.add(_folded(names[place]))
+    return [
+        entry if entry.name == name else replace(entry, name=name)
+        for entry, name in zip(entries, names, strict=True)
+    ]
+
+
+def _longer_names(entry: Entry, name: str) -> list[str]:
+    options = (
+        (entry.label, name),
+        (entry.split, name),
+        (entry.label, entry.split, name),
+        (entry.path.parent.name, name),
+        (name, entry.path.suffix[1:]),
+    )
+    return [_file_name("_".join(filter(None, words))) for words in options]
+
+
+def _file_name(text: str) -> str:
+    name = re.sub(r"[/\\\x00-\x1f\x7f-\x9f]|^\.|^$", "_", text)
+    return name.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore")
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _walk(root: Path) -> Iterator[tuple[tuple[str, ...], list[str]]]:
+    """Each folder that holds meshes, as its path below `root`, with their file names."""
+    waiting: list[tuple[tuple[str, ...], frozenset[Path]]] = [((), frozenset())]
+    count = 0
+    while waiting:
+        folders, ancestors = waiting.pop()
+        folder = root.joinpath(*folders)
+        real = folder.resolve()
+        if real in ancestors:  # a link back up
+            continue
+        with blaming(folder), os.scandir(folder) as listing:
+            items = {item.name: item.is_dir() for item in listing if not is_hidden(item.name)}
+        limits.check_limit(count := count + len(items), limits.DATA_SET_FILES, "files")
+        names = sorted(items)
+        waiting += [((*folders, name), ancestors | {real}) for name in names[::-1] if items[name]]
+        if meshes := [name for name in names if not items[name] and is_mesh_name(name)]:
+            yield folders, meshes
+
+
+def _common_wrappers(paths: list[tuple[str, ...]]) -> int:
+    """How many leading folders all paths share, short of any path's last class or its split."""
+    count = 0
+    while (
+        len({path[count] for path in paths}) == 1
+        and paths[0][count].lower() not in _SPLITS
+        and all(any(name.lower() not in _SPLITS for name in path[count + 1 :]) for path in paths)
+    ):
+        count += 1
+    return count
+
+
+def _folders_above(root: Path, flat: bool) -> tuple[str, ...]:
+    """What `root` says of its meshes when it is itself a split, or one class of a data set."""
+    if flat and root.parent.name.lower() in _SPLITS:
+        return root.parent.name, root.name
+    is_split = root.name.lower() in _SPLITS
+    owner = root.parent if is_split else root
+    splits = [name for name in _SPLITS if (owner / name).is_dir()]
+    # A folder with splits is a class if others beside it have them too.
+    is_class = any(len(list(owner.parent.glob(f"*/{name}/"))) > 1 for name in splits)
+    return (owner.name,) * is_class + (root.name,) * is_split
+
+
+def _class_and_split(
+    folders: tuple[str, ...], above: tuple[str, ...]
+) -> tuple[str | None, str | None]:
+    split = next((_SPLITS[n.lower()] for n in (*folders, *above) if n.lower() in _SPLITS), None)
+    label = next((name for name in (*folders, *above) if name.lower() not in _SPLITS), None)
+    return label and unicodedata.normalize("NFC", label), split

@@ -11,7 +11,10 @@ COORDINATE = 1e30
 LIST_FILE_BYTES = 64 * 2**20
 DATA_SET_FILES = 1_000_000
 ARCHIVE_BYTES = 64 * GIB
-"""What an archive may unpack to."""
+"""What an archive may unpack to..."""
+ARCHIVE_RATIO = 200
+"""...and how many times its own size that may be, once it is above `SMALL_ARCHIVE_BYTES`."""
+SMALL_ARCHIVE_BYTES = GIB // 4
 
 
 def check_limit(count: int, limit: int, what: str) -> None:

@@ -3,7 +3,6 @@
 Each pass takes a list of wishes and grants those that are safe, one after another. An edit is
 made, the faces that it touched are tested against their surroundings, and it is undone if one
 turned over, became a sliver, folded onto a neighbour or came to touch another face.
-Coordinates are expected to lie about the unit ball.
 """
 
 from typing import NamedTuple
@@ -14,8 +13,8 @@ from numpy.typing import NDArray
 
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 
-CLEARANCE = 1e-5
-"""Faces with no common vertex stay at least this far apart."""
+CLEARANCE = 0.04
+"""No edit brings faces with no common vertex nearer than this share of the mean edge."""
 SHARPEST_FOLD = float(np.cos(np.radians(150)))
 LARGEST_TURN = float(np.cos(np.radians(75)))
 THINNEST = 0.2
@@ -40,6 +39,7 @@ class _Surface(NamedTuple):
     """(F, 6) the lowest and highest corner of each face's bounding box."""
     origin: Floats
     cell: float
+    gap: float
     heads: NDArray[np.int32]
     """(X, Y, Z) each cell's first entry in `links`, or 0."""
     links: NDArray[np.int32]
@@ -95,6 +95,7 @@ def _surface(mesh: Mesh) -> _Surface:
         np.empty((count, 6)),
         origin,
         cell,
+        CLEARANCE * cell / 2,
         np.zeros((size / cell).astype(int) + 1, np.int32),
         np.zeros((32 * count + 4096, 2), np.int32),
         np.zeros(count, np.int32),
@@ -151,25 +152,25 @@ def _shape(t: Triangle) -> tuple[Vector, float]:
 
 
 @_kernel
-def _parted_by(axis: Vector, s: Triangle, t: Triangle) -> bool:
+def _parted_by(axis: Vector, s: Triangle, t: Triangle, gap: float) -> bool:
     a, b, c = _dot(axis, s[0]), _dot(axis, s[1]), _dot(axis, s[2])
     d, e, f = _dot(axis, t[0]), _dot(axis, t[1]), _dot(axis, t[2])
-    gap = max(min(a, b, c) - max(d, e, f), min(d, e, f) - max(a, b, c))
-    return bool(gap > 0 and gap * gap > CLEARANCE**2 * _dot(axis, axis))
+    width = max(min(a, b, c) - max(d, e, f), min(d, e, f) - max(a, b, c))
+    return bool(width > 0 and width * width > gap * gap * _dot(axis, axis))
 
 
 @_kernel
-def _apart(s: Triangle, t: Triangle) -> bool:
+def _apart(s: Triangle, t: Triangle, gap: float) -> bool:
     """The separating axis test, with the axes that two triangles in one plane need first."""
     p, q = _sides(s), _sides(t)
     m, n = _cross(p[0], p[1]), _cross(q[0], q[1])
     for k in range(3):
-        if _parted_by(_cross(m, p[k]), s, t) or _parted_by(_cross(n, q[k]), s, t):
+        if _parted_by(_cross(m, p[k]), s, t, gap) or _parted_by(_cross(n, q[k]), s, t, gap):
             return True
     for k in range(9):
-        if _parted_by(_cross(p[k // 3], q[k % 3]), s, t):
+        if _parted_by(_cross(p[k // 3], q[k % 3]), s, t, gap):
             return True
-    return bool(_parted_by(m, s, t) or _parted_by(n, s, t))
+    return bool(_parted_by(m, s, t, gap) or _parted_by(n, s, t, gap))
 
 
 @_kernel
@@ -183,8 +184,8 @@ def _has(faces: Indices, face: int, vertex: int) -> bool:
 def _fit_box(s: _Surface, face: int) -> None:
     a, b, c = _triangle(s.vertices, s.faces, face)
     for k in range(3):
-        s.boxes[face, k] = min(a[k], b[k], c[k]) - CLEARANCE
-        s.boxes[face, k + 3] = max(a[k], b[k], c[k]) + CLEARANCE
+        s.boxes[face, k] = min(a[k], b[k], c[k]) - s.gap / 2
+        s.boxes[face, k + 3] = max(a[k], b[k], c[k]) + s.gap / 2
 
 
 @_kernel
@@ -259,7 +260,7 @@ def _clashes(s: _Surface, count: int, other: int) -> bool:
         common = _has(faces, face, a) + _has(faces, face, b) + _has(faces, face, c)
         if common != 1:
             this, that = _triangle(vertices, faces, face), _triangle(vertices, faces, other)
-            if common == 0 and not _apart(this, that):
+            if common == 0 and not _apart(this, that, s.gap):
                 return True
             if common > 1 and _dot(_shape(this)[0], _shape(that)[0]) < SHARPEST_FOLD:
                 return True

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from meshwb.core.errors import InputError, MeshwbError
-from meshwb.workbench.cli import meshes, models, queueing, results, runs, upkeep, view
+from meshwb.workbench.cli import data, meshes, models, queueing, results, runs, upkeep, view
 from meshwb.workbench.cli.common import BAD_INPUT, FAILED, WorkspaceOption, say
 from meshwb.workbench.workspace.sessions import DEFAULT_SESSION
 from meshwb.workbench.workspace.store import Workspace
@@ -36,6 +36,7 @@ for panel, commands in PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.add_typer(models.app, name="models", rich_help_panel="Meshes and models")
+app.add_typer(data.app, name="data", rich_help_panel="Meshes and models")
 app.command("view-send", hidden=True)(view.send)
 
 

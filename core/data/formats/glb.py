@@ -68,7 +68,7 @@ class _Scene:
                 vertex_count += self._count(positions)
                 face_count += corners // 3 if mode == _TRIANGLES else corners * (mode > _TRIANGLES)
                 check_size(vertex_count, face_count)
-                placed.append((primitive, node.get("weights", mesh.get("weights", ())), matrix))
+                placed.append((primitive, node.get("weights") or mesh.get("weights", ()), matrix))
                 check_limit(len(placed), _MOST_PRIMITIVES, "placed primitives")
 
         vertices, faces, count = [np.empty((0, 3))], [np.empty((0, 3), np.int64)], 0

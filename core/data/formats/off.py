@@ -38,7 +38,7 @@ def read(data: bytes) -> Mesh:
         raise MeshwbError(f"vertex {short.argmax():,} has fewer than three coordinates")
     if (short := (sizes < 1) | (lengths[vertex_count:] <= sizes)).any():
         raise MeshwbError(f"face {short.argmax():,} is cut short, or its count of corners is wrong")
-    vertices = rows.values[starts[:vertex_count, None] + [0, 1, 2]]
+    vertices = rows.values[starts[:vertex_count, None] + np.arange(3)]
     corners = whole_numbers(rows.values[runs(starts[vertex_count:] + 1, sizes)], "a vertex index")
     mesh = build_mesh(vertices, corners, sizes)
     if ends_in_a_word(text) and lengths[-1] == sizes[-1] + 1:

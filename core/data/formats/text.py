@@ -88,7 +88,7 @@ class Block:
     def points(self, lines: NDArray[np.bool_]) -> Floats:
         """(N, 3) the three numbers after the keyword of each of the chosen `lines` (L,)."""
         self.refuse(lines & (self.counts < 4), "a vertex needs three coordinates:")
-        words = self.firsts[lines, None] + [1, 2, 3]
+        words = self.firsts[lines, None] + np.arange(1, 4)
         return self.numbers(words.ravel(), np.float64).reshape(-1, 3)
 
     def refuse(self, lines: NDArray[np.bool_], complaint: str) -> None:

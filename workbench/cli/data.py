@@ -1,0 +1,159 @@
+"""`meshwb data`: listing, adding, downloading, preparing and removing data sets."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+
+from meshwb.core.data.public import PUBLIC_SETS
+from meshwb.workbench.cli.common import (
+    JsonOption,
+    WorkspaceOption,
+    err,
+    open_workspace,
+    print_json,
+    print_table,
+    say,
+)
+from meshwb.workbench.workspace.datasets import Listener, add_data, get_data, remove_data
+from meshwb.workbench.workspace.library import Source, list_meshes, list_sources
+from meshwb.workbench.workspace.store import Workspace
+
+app = typer.Typer()
+
+
+@app.callback(invoke_without_command=True)
+def data(
+    ctx: typer.Context, workspace: WorkspaceOption = None, as_json: JsonOption = False
+) -> None:
+    """List, add, download, prepare and remove data sets."""
+    ctx.obj = workspace or ctx.obj
+    if ctx.invoked_subcommand is None:
+        list_data(ctx, as_json=as_json)
+
+
+@app.command("list")
+def list_data(
+    ctx: typer.Context,
+    name: Annotated[
+        str | None, typer.Argument(help="List the meshes of this NAME, or NAME/SPLIT.")
+    ] = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the data sets, or the meshes of one."""
+    here = open_workspace(ctx, workspace)
+    if name is None:
+        _print_sources([_document(here, source) for source in list_sources(here)], as_json)
+        return
+    header = ["name", "label", "split", "path"]
+    rows = [[getattr(mesh, column) for column in header] for mesh in list_meshes(here, name)]
+    if as_json:
+        print_json([dict(zip(header, row, strict=True)) for row in rows])
+    else:
+        print_table([column.upper() for column in header], rows)
+
+
+@app.command()
+def add(
+    ctx: typer.Context,
+    path: Annotated[Path, typer.Argument(help="A folder, a mesh file, or a zip or tar archive.")],
+    name: Annotated[str | None, typer.Option(help="Default: the folder's or file's.")] = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Add a data set. A folder stays where it is, and adding it again finds its new meshes."""
+    here = open_workspace(ctx, workspace)
+    with _progress() as listener:
+        source = add_data(here, path, name, listener)
+    _print_added(here, source, as_json)
+
+
+@app.command()
+def get(
+    ctx: typer.Context,
+    name: Annotated[str, typer.Argument(help=", ".join(PUBLIC_SETS))],
+    url: Annotated[str | None, typer.Option(help="A mirror of its archive.")] = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Download a public data set, check that it is whole, and add it."""
+    here = open_workspace(ctx, workspace)
+    with _progress() as listener:
+        source = get_data(here, name, url, listener)
+    _print_added(here, source, as_json)
+    say(f"Credit: {PUBLIC_SETS[source.name].credit}.")
+
+
+@app.command()
+def remove(
+    ctx: typer.Context,
+    name: str,
+    delete: Annotated[
+        bool, typer.Option("--delete", help="Also delete the copy that meshwb unpacked.")
+    ] = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Take a data set off the list. Results and your own folders are never deleted."""
+    kept = remove_data(open_workspace(ctx, workspace), name, delete)
+    say(f"Removed {name}. Its files stay in {kept}" if kept else f"Deleted {name}.")
+    if as_json:
+        print_json({"name": name, "path": kept})
+
+
+def _document(workspace: Workspace, source: Source) -> dict[str, Any]:
+    meshes = list_meshes(workspace, source.name)
+    return {
+        "name": source.name,
+        "path": source.path,
+        "meshes": source.meshes,
+        "classes": Counter(mesh.label for mesh in meshes if mesh.label),
+        "splits": Counter(mesh.split for mesh in meshes if mesh.split),
+    }
+
+
+def _print_added(workspace: Workspace, source: Source, as_json: bool) -> None:
+    document = _document(workspace, source)
+    if as_json:
+        print_json(document)
+    else:
+        _print_sources([document], as_json)
+
+
+def _print_sources(documents: list[dict[str, Any]], as_json: bool) -> None:
+    def row(source: dict[str, Any]) -> list[object]:
+        splits = ", ".join(f"{count:,} {split}" for split, count in source["splits"].items())
+        classes = len(source["classes"]) or None
+        return [source["name"], f"{source['meshes']:,}", classes, splits, source["path"]]
+
+    if as_json:
+        print_json(documents)
+    else:
+        print_table(["NAME", "MESHES", "CLASSES", "SPLITS", "PATH"], map(row, documents))
+
+
+@contextmanager
+def _progress() -> Iterator[Listener]:
+    """A bar in a terminal, and elsewhere a line for each stage."""
+    columns = TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TimeRemainingColumn()
+    bars, tasks = Progress(*columns, console=err, transient=True), {}
+
+    def listen(stage: str, done: int, total: int | None) -> None:
+        if stage not in tasks:
+            tasks[stage] = bars.add_task(stage, total=total)
+            if err.is_interactive:
+                bars.start()
+            else:
+                say(stage)
+        bars.update(tasks[stage], completed=done)
+
+    try:
+        yield listen
+    finally:
+        if bars.live.is_started:
+            bars.stop()

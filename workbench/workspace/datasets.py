@@ -1,0 +1,101 @@
+"""Bringing folders, archives and public data sets into the library."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock
+
+from meshwb.core.data.archives import archive_stem, is_archive, unpack
+from meshwb.core.data.public import PUBLIC_SETS, download
+from meshwb.core.data.source import blaming
+from meshwb.core.errors import InputError, MeshwbError
+from meshwb.workbench.workspace.library import Source, add_source, list_sources, remove_source
+from meshwb.workbench.workspace.store import Workspace
+
+Listener = Callable[[str, int, int | None], None]
+"""Hears what is being done, how many bytes of it are done, and of how many if that is known."""
+
+
+def _unheard(*_: object) -> None:
+    pass
+
+
+def add_data(
+    workspace: Workspace, path: Path, name: str | None = None, listener: Listener = _unheard
+) -> Source:
+    """List a folder or a mesh file where it is, or unpack an archive into the workspace."""
+    path = path.expanduser()
+    if not is_archive(path):
+        return add_source(workspace, path, name)
+    name = name or archive_stem(path)
+    with _staged(workspace, name) as meshes:
+        unpack(path, meshes, partial(listener, "unpacking"))
+        if not any(meshes.iterdir()):
+            raise InputError(path, "holds no mesh files")
+    return add_source(workspace, workspace.datasets / name, name)
+
+
+def get_data(
+    workspace: Workspace, name: str, url: str | None = None, listener: Listener = _unheard
+) -> Source:
+    """Download a public data set, unless the workspace has it, and check what it holds."""
+    name = name.lower()
+    if not (public := PUBLIC_SETS.get(name)):
+        raise InputError(name, f"not a public data set; choose from {', '.join(PUBLIC_SETS)}")
+    url, folder = url or public.url, workspace.datasets / name
+    if folder.exists():
+        with blaming(folder):
+            public.check(folder)
+        return add_source(workspace, folder, name)
+    with _staged(workspace, name) as meshes:
+        archive = meshes.with_name(".archive")
+        try:
+            download(url, archive, partial(listener, "downloading"))
+            unpack(archive, meshes, partial(listener, "unpacking"))
+            public.check(meshes)
+        except MeshwbError as error:
+            cause = error.cause if isinstance(error, InputError) else error
+            raise MeshwbError(
+                f"could not get {name} from {url}: {cause}\nNothing was added. Fetch it some other "
+                f"way, then run: meshwb data add ARCHIVE_OR_FOLDER --name {name}"
+            ) from error
+    return add_source(workspace, folder, name)
+
+
+def remove_data(workspace: Workspace, name: str, delete: bool = False) -> Path | None:
+    """Take a data set off the list, and if asked delete the copy that the workspace unpacked.
+
+    A user's own folder is never deleted. Returns where the files still are, if anywhere.
+    """
+    path = next((source.path for source in list_sources(workspace) if source.name == name), None)
+    if delete and path and path.parent != workspace.datasets.resolve():
+        raise InputError(name, f"its files in {path} are not the workspace's to delete")
+    remove_source(workspace, name)
+    if delete and path and path.exists():
+        shutil.rmtree(path)
+    return None if delete else path
+
+
+@contextmanager
+def _staged(workspace: Workspace, name: str) -> Iterator[Path]:
+    """An empty folder that becomes the data set's only if the block ends without error."""
+    if "/" in name or name.startswith(".") or not name.strip():
+        raise InputError(
+            name, "a data set's name cannot be empty, hold a slash or start with a dot"
+        )
+    folder, stage = workspace.datasets / name, workspace.datasets / ".unfinished"
+    with FileLock(workspace.datasets / ".lock"):
+        if any(source.name == name for source in list_sources(workspace)):
+            raise InputError(name, "is already a data set: remove it, or choose another --name")
+        if folder.exists():
+            raise InputError(name, f"is already unpacked in {folder}: add that folder instead")
+        shutil.rmtree(stage, ignore_errors=True)  # what a killed command left
+        try:
+            (stage / name).mkdir(parents=True)
+            yield stage / name
+            (stage / name).rename(folder)
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
