@@ -11,5 +11,7 @@ Result = TypeVar("Result")
 
 def each(function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
     """`list(map(function, *arguments))`, side by side wherever `function` releases the GIL."""
+    if torch.get_num_threads() == 1:
+        return list(map(function, *arguments))
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         return list(pool.map(function, *arguments))

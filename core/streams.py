@@ -31,7 +31,7 @@ class Streams:
         """Streams for different purposes are independent, though their seeds are the same."""
         return cls(torch.tensor([derive_seed(seed, purpose) for seed in seeds], device=device))
 
-    def __getitem__(self, rows: Tensor | slice) -> "Streams":
+    def __getitem__(self, rows: list[int]) -> "Streams":
         return Streams(self.seeds[rows], self.drawn)
 
     def uniform(self, *shape: int) -> Tensor:

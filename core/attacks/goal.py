@@ -20,7 +20,7 @@ class Goal:
         rows = [every != c.label if c.target is None else every == c.target for c in cases]
         return cls(torch.stack(rows).to(device))
 
-    def __getitem__(self, rows: Tensor | slice) -> "Goal":
+    def __getitem__(self, rows: list[int]) -> "Goal":
         return Goal(self.wanted[rows])
 
     def hits(self, logits: Tensor) -> Tensor:

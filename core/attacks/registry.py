@@ -34,11 +34,30 @@ class Attack:
     presets: Mapping[str, Recipe]
 
 
-class IsoSettings(Settings):
-    steps: int = Field(200, ge=1, le=100_000, description="Most steps for one mesh.")
+class CappedSettings(Settings):
+    """A recipe with these settings has its result shrunk, if need be, to within the cap."""
+
     max_chamfer: float | None = Field(
         None, ge=0, description="Cap on the Chamfer distance, kept even if the attack then fails."
     )
+
+
+class IsoSettings(CappedSettings):
+    steps: int = Field(70, ge=1, le=100_000, description="Steps in the first round.")
+    rounds: int = Field(
+        5, ge=1, le=20, description="Most rounds. Each further one has half as many steps."
+    )
+    safety: float = Field(
+        3.1, ge=0, description="Margin to reach, in standard deviations across draws."
+    )
+    learning_rate: float = Field(0.8, gt=0, description="Largest step, as the root of its cost.")
+    handles: int = Field(192, ge=4, le=1024, description="More handles allow finer deformations.")
+    chamfer_weight: float = Field(600, ge=0, description="Cost of the Chamfer distance.")
+    curvature_weight: float = Field(800, ge=0, description="Cost of the change of curvature.")
+    stretch_weight: float = Field(50, ge=0, description="Cost of the squared stretch.")
+    bend_weight: float = Field(15, ge=0, description="Cost of the squared bend.")
+    squeeze_weight: float = Field(100, ge=0, description="Cost of crushing a plate or a gap.")
+    shift_weight: float = Field(1, gt=0, description="Cost of the squared shift of the vertices.")
 
 
 class PaperIsoSettings(Settings):

@@ -1,20 +1,29 @@
 """Runs any recipe on meshes of any size, position and unit."""
 
+import math
 import pkgutil
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from meshwb.core.attacks.registry import Recipe, Settings
+from meshwb.core.attacks.registry import CappedSettings, Recipe, Settings
 from meshwb.core.attacks.task import AttackFunction, Task
 from meshwb.core.attacks.types import Case, Listener, Proposal
-from meshwb.core.errors import MeshwbError
+from meshwb.core.evaluation.metrics import chamfer
 from meshwb.core.geometry.batch import batch_size
+from meshwb.core.geometry.coarse import carry_back, coarsen
 from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.geometry.untangle import untangle
 from meshwb.core.victims.protocol import Victim
 
 __all__ = ["batch_size", "run_attack"]
+
+MOST_FACES, COARSE_FACES = 6000, 4000
+"""A mesh with more faces than the first is attacked through a copy with as many as the second."""
+_UNDER_CAP = 0.98
+"""Chamfer is estimated from samples. This keeps another estimate under the cap too."""
 
 
 def run_attack(
@@ -26,16 +35,47 @@ def run_attack(
 ) -> list[Proposal]:
     """Attack the cases as one batch. Each proposal is in its case's own units and position."""
     attack: AttackFunction = pkgutil.resolve_name(recipe.function)
-    proposals = attack(Task.of(victim, cases, listener), settings)
-    return [
-        replace(proposal, mesh=_in_units_of(case.mesh, proposal.mesh))
-        for case, proposal in zip(cases, proposals, strict=True)
+    small = [
+        replace(case, mesh=coarsen(case.mesh, COARSE_FACES))
+        if len(case.mesh.faces) > MOST_FACES
+        else case
+        for case in cases
     ]
+    task = Task.of(victim, small, listener)
+    proposals = []
+    for case, used, clean, proposal in zip(
+        cases, small, task.meshes, attack(task, settings), strict=True
+    ):
+        # Adding the shift leaves a vertex that did not move exactly where it was.
+        shift = (proposal.mesh.vertices - clean.vertices) * used.mesh.ball[1]
+        proposal = replace(proposal, mesh=used.mesh.moved_to(used.mesh.vertices + shift))
+        if used is not case:
+            proposal = _on_full_mesh(case.mesh, used.mesh, proposal)
+        if isinstance(settings, CappedSettings) and settings.max_chamfer is not None:
+            capped = _within(settings.max_chamfer, case.mesh, proposal.mesh)
+            proposal = replace(proposal, mesh=capped)
+        proposals.append(proposal)
+    return proposals
 
 
-def _in_units_of(clean: Mesh, attacked: Mesh) -> Mesh:
-    """Add the shift, scaled, so that a vertex that did not move keeps its coordinates exactly."""
-    shift = attacked.vertices - clean.in_unit_ball().vertices
-    if not np.isfinite(shift).all():
-        raise MeshwbError("the attack's loss became NaN")
-    return clean.moved_to(clean.vertices + shift * clean.ball[1])
+def _on_full_mesh(full: Mesh, coarse: Mesh, proposal: Proposal) -> Proposal:
+    maps, paths = dict(proposal.maps), dict(proposal.paths)
+    if maps:
+        nearest = KDTree(coarse.vertices).query(full.vertices)[1]
+        maps = {name: values[nearest] for name, values in maps.items()}
+    if paths:
+        nearest = KDTree(full.vertices).query(coarse.vertices)[1]
+        paths = {name: np.asarray(nearest[path]) for name, path in paths.items()}
+    return Proposal(carry_back(full, coarse, proposal.mesh), maps, paths)
+
+
+def _within(cap: float, clean: Mesh, attacked: Mesh) -> Mesh:
+    """Shrink the deformation until its Chamfer distance is under `cap`."""
+    for _ in range(20):
+        distance = chamfer(clean, attacked)
+        if distance <= _UNDER_CAP * cap:
+            return attacked
+        scale = 0.995 * math.sqrt(_UNDER_CAP * cap / distance)
+        shift = scale * (attacked.vertices - clean.vertices)
+        attacked = untangle(clean, clean.moved_to(clean.vertices + shift))
+    return clean

@@ -1,18 +1,42 @@
 """What an attack's function is handed: a batch in the unit ball, and a way to report on it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from meshwb.core.attacks.goal import Goal
 from meshwb.core.attacks.types import Case, Listener, Progress, Proposal
 from meshwb.core.geometry.batch import MeshBatch
-from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.geometry.mesh import Floats, Mesh
 from meshwb.core.streams import Streams
 from meshwb.core.victims.protocol import Victim
+
+
+@dataclass
+class _Reporter:
+    """Keeps the last word on every mesh, so that those that have settled stay in the reports."""
+
+    meshes: Sequence[Mesh]
+    listener: Listener
+    curves: dict[str, Floats] = field(default_factory=dict)
+    shifts: dict[int, tuple[Tensor, int]] = field(default_factory=dict)
+
+    def update(self, rows: list[int], curves: Mapping[str, Tensor], shifts: Tensor) -> None:
+        values = torch.stack(list(curves.values())).detach().cpu().numpy()
+        self.curves = {n: self.curves.get(n, np.zeros(len(self.meshes))).copy() for n in curves}
+        for name, latest in zip(curves, values, strict=True):
+            self.curves[name][rows] = latest
+        shifts = shifts.detach()
+        self.shifts.update({row: (shifts, place) for place, row in enumerate(rows)})
+
+    def snapshot(self, row: int) -> tuple[Mesh, Mesh]:
+        clean, (shifts, place) = self.meshes[row], self.shifts[row]
+        shift = shifts[place, : len(clean.vertices)].cpu().numpy()
+        return clean, clean.moved_to(clean.vertices + shift)
 
 
 @dataclass(frozen=True)
@@ -24,7 +48,9 @@ class Task:
     """The same meshes, on the victim's device."""
     goal: Goal
     streams: Streams
-    listener: Listener | None
+    rows: list[int]
+    """Their places in the batch that the attack was first handed."""
+    _reporter: _Reporter | None
 
     @classmethod
     def of(cls, victim: Victim, cases: Sequence[Case], listener: Listener | None = None) -> "Task":
@@ -35,7 +61,19 @@ class Task:
             MeshBatch.of(meshes, victim.device),
             Goal.of(cases, len(victim.classes), victim.device),
             Streams.of([case.seed for case in cases], "attack", victim.device),
-            listener,
+            list(range(len(cases))),
+            _Reporter(meshes, listener) if listener else None,
+        )
+
+    def __getitem__(self, kept: list[int]) -> "Task":
+        """The task for some of the meshes, so that each can stop when it is done."""
+        return replace(
+            self,
+            meshes=[self.meshes[i] for i in kept],
+            batch=self.batch[kept],
+            goal=self.goal[kept],
+            streams=self.streams[kept],
+            rows=[self.rows[i] for i in kept],
         )
 
     def moved(self, shifts: Tensor) -> list[Mesh]:
@@ -47,18 +85,9 @@ class Task:
         self, step: int, steps: int, curves: Mapping[str, Tensor], shifts: Tensor, round: int = 0
     ) -> None:
         """Tell the listener of curves (B,) and shifts (B, V, 3). This waits for the device."""
-        if self.listener is None:
-            return
-
-        def snapshot(row: int) -> tuple[Mesh, Mesh]:
-            clean = self.meshes[row]
-            shift = shifts[row, : len(clean.vertices)].detach().cpu().numpy()
-            return clean, clean.moved_to(clean.vertices + shift)
-
-        values = torch.stack(list(curves.values())).detach().cpu().double().numpy()
-        self.listener(
-            Progress(step, steps, round, dict(zip(curves, values, strict=True)), snapshot)
-        )
+        if reporter := self._reporter:
+            reporter.update(self.rows, curves, shifts)
+            reporter.listener(Progress(step, steps, round, reporter.curves, reporter.snapshot))
 
 
 AttackFunction = Callable[[Task, Any], list[Proposal]]

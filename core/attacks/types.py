@@ -37,7 +37,7 @@ class Progress:
     step: int
     steps: int
     round: int
-    """Counts an attack's restarts from the clean mesh, from 0."""
+    """Counts from 0. A new round restarts the optimiser, and may add to `steps`."""
     curves: Mapping[str, Floats]
     """(B,) values by name. `loss`, `success` (provisional) and `curvature` are always there."""
     snapshot: Callable[[int], tuple[Mesh, Mesh]]

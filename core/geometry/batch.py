@@ -9,7 +9,7 @@ three coordinates in dimension 1, as in (B, 3, F), where a CPU vectorises them b
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from meshwb.core.geometry.mesh import Floats, Mesh
+from meshwb.core.errors import MeshwbError
+from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 
 TINY = 1e-20
 """Added under square roots, so that a collapsed edge or face has a finite gradient."""
@@ -33,6 +34,8 @@ class Topology:
     """(B, 2, H) long: the faces on either side of each hinge."""
     hinge_sides: Tensor
     """(B, H) long: each hinge as a side of its first face, numbered k F + f."""
+    hinge_vertices: Tensor
+    """(B, 4, H) long: each hinge's start and end, then the far corner of either face."""
     vertex_mask: Tensor
     """(B, V) 1 for a mesh's own vertices and 0 for padding."""
     face_mask: Tensor
@@ -42,7 +45,7 @@ class Topology:
     side_share: Tensor
     """(B, 3, F) each side's share of its edge, so that weighted sums count an edge once."""
 
-    def __getitem__(self, rows: Tensor | slice) -> "Topology":
+    def __getitem__(self, rows: list[int]) -> "Topology":
         return Topology(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
@@ -58,9 +61,7 @@ class MeshBatch:
     def of(
         cls, meshes: Sequence[Mesh], device: torch.device, dtype: torch.dtype = torch.float32
     ) -> "MeshBatch":
-        def rows(arrays: Sequence[NDArray[Any]], repeat: bool = True) -> Tensor:
-            padded = torch.from_numpy(pad_rows(arrays, repeat))
-            return padded.to(device, dtype if padded.is_floating_point() else None)
+        rows = partial(stacked, like=torch.empty(0, device=device, dtype=dtype))
 
         def mask(arrays: Sequence[NDArray[Any]]) -> Tensor:
             return rows([np.ones(len(array)) for array in arrays], repeat=False)
@@ -73,6 +74,7 @@ class MeshBatch:
             faces=rows(faces).mT.contiguous(),
             hinge_faces=sides // 3,
             hinge_sides=sides[:, 0] % 3 * max(map(len, faces)) + sides[:, 0] // 3,
+            hinge_vertices=rows([_hinge_vertices(mesh) for mesh in meshes]).mT.contiguous(),
             vertex_mask=mask(vertices),
             face_mask=mask(faces),
             hinge_mask=mask(hinges),
@@ -83,7 +85,7 @@ class MeshBatch:
     def __len__(self) -> int:
         return len(self.vertices)
 
-    def __getitem__(self, rows: Tensor | slice) -> "MeshBatch":
+    def __getitem__(self, rows: list[int]) -> "MeshBatch":
         return MeshBatch(self.vertices[rows], self.topology[rows])
 
     def moved_to(self, vertices: Tensor) -> "MeshBatch":
@@ -91,9 +93,11 @@ class MeshBatch:
         return MeshBatch(vertices, self.topology)
 
     def unpadded(self) -> list[Floats]:
-        """Each mesh's own vertices (V, 3), on the host."""
+        """Each mesh's own vertices (V, 3), on the host, where nothing can use a NaN."""
         counts = self.topology.vertex_mask.count_nonzero(dim=1).tolist()
-        rows = self.vertices.detach().cpu().double().numpy()
+        rows = self.vertices.detach().cpu().double().contiguous().numpy()
+        if not np.isfinite(rows).all():
+            raise MeshwbError("the attack's loss became NaN")
         return [row[:count] for row, count in zip(rows, counts, strict=True)]
 
     @cached_property
@@ -136,9 +140,14 @@ class MeshBatch:
         """(B, 3, F) unit face normals."""
         return self._crossed_sides / self.double_areas[:, None]
 
+    @cached_property
+    def vertex_areas(self) -> Tensor:
+        """(B, V) a third of the area of the faces round each vertex."""
+        return self.sum_at_vertices(self.double_areas[:, None, None] / 6)[:, 0]
+
     def sum_at_vertices(self, values: Tensor) -> Tensor:
-        """(B, D, 3, F) values at the corners -> (B, D, V) their sums at each vertex."""
-        values = (values * self.topology.face_mask[:, None, None]).flatten(2)
+        """(B, D, 3 or 1, F) values at corners or on faces -> (B, D, V) sums at each vertex."""
+        values = (values * self.topology.face_mask[:, None, None]).expand(-1, -1, 3, -1).flatten(2)
         index = self.topology.faces.flatten(1)[:, None].expand_as(values)
         empty = values.new_zeros(*values.shape[:2], self.vertices.shape[1])
         return empty.scatter_add(2, index, values)
@@ -160,15 +169,26 @@ def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).flatten(1).sum(1) / weights.flatten(1).sum(1).clamp_min(TINY)
 
 
-def pad_rows(arrays: Sequence[NDArray[Any]], repeat: bool = True) -> NDArray[Any]:
-    """Stack arrays (N, ...) of unequal N, filling up with each one's first item or with zeros."""
-    longest = max(map(len, arrays))
-    padded = np.zeros((len(arrays), longest, *arrays[0].shape[1:]), arrays[0].dtype)
+def stacked(
+    arrays: Sequence[NDArray[Any]], like: Tensor, size: int | None = None, repeat: bool = True
+) -> Tensor:
+    """Arrays (N, ...) of unequal N -> (B, size, ...), filled up with their first item or zeros.
+
+    The result is on the device of `like` and, unless it holds indices, of its type.
+    """
+    size = max(map(len, arrays)) if size is None else size
+    padded = np.zeros((len(arrays), size, *arrays[0].shape[1:]), arrays[0].dtype)
     for row, array in zip(padded, arrays, strict=True):
         row[: len(array)] = array
         if repeat and len(array):
             row[len(array) :] = array[0]
-    return padded
+    tensor = torch.from_numpy(padded)
+    return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
+
+
+def _hinge_vertices(mesh: Mesh) -> Indices:
+    face, side = np.divmod(mesh.edges.hinges[:, [0, 0, 0, 1]], 3)
+    return np.asarray(mesh.faces[face, (side + np.array([0, 1, 2, 2])) % 3])
 
 
 def batch_size(device: torch.device) -> int:

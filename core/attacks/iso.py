@@ -1,0 +1,156 @@
+"""ε-ISO by our own recipe: the least distortion at which the victim is safely fooled.
+
+The aim is that of the published recipe in `iso_paper`. The means differ:
+
+- Vertices follow a few handles, through a field that is smooth in space.
+- Each step is the victim's pull times the inverse Hessian of the cost, so it goes along the
+  deformations that cost least. Tens of steps then do the work of thousands.
+- The goal is a margin over the best other class of `safety` times its own noise across draws.
+  A feedback loop sets the weight that just holds it, in place of a binary search.
+- Self-intersections are kept off by the cost, and any that remain are taken out exactly.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from meshwb.core.attacks.cost import Cost
+from meshwb.core.attacks.registry import IsoSettings
+from meshwb.core.attacks.task import Task
+from meshwb.core.attacks.types import Proposal
+from meshwb.core.geometry.batch import TINY, MeshBatch
+from meshwb.core.geometry.handles import handle_weights
+from meshwb.core.geometry.untangle import untangle
+
+DRAWS = 2
+"""Draws in a step. Two are the fewest that show the margin's noise."""
+EARLY, EARLY_DETAIL = 0.6, 0.5
+"""For this share of the first round, the victim looks at this share of its points."""
+MOMENTUM, MEMORY = 0.6, 0.9
+WARM_UP, LAST_RATE = 4, 0.03
+FIRST_WEIGHT, LARGEST_WEIGHT, WEIGHT_GAIN = 0.4, 40.0, 0.2
+SOFTNESS = 1.0
+LEAST_NOISE = 0.02
+FOLLOW_EVERY = 5
+CHECK_DRAWS, CHECK_SLACK = 24, 0.5
+POLISH = 0.25
+
+
+@dataclass
+class _Search:
+    """The state of the meshes that have not settled yet."""
+
+    task: Task
+    handles: Tensor
+    """(B, V, K)"""
+    compliance: Tensor
+    """(B, 3K, 3K)"""
+    moves: Tensor
+    """(B, 3, K) the handles' shifts, which are all that is optimised."""
+    log_weight: Tensor
+    """(B,) of fooling the victim, against the cost."""
+    boldness: Tensor
+    """(B,) scales the step size."""
+
+    def __getitem__(self, kept: list[int]) -> "_Search":
+        tensors = self.handles, self.compliance, self.moves, self.log_weight, self.boldness
+        return _Search(self.task[kept], *(t[kept] for t in tensors))
+
+    def shifts(self) -> Tensor:
+        """(B, V, 3)"""
+        return (self.moves @ self.handles.mT).mT
+
+
+def attack(task: Task, settings: IsoSettings) -> list[Proposal]:
+    cost = Cost(task.meshes, task.batch, settings)
+    handles = handle_weights(task.batch, settings.handles)
+    size = len(handles)
+    search = _Search(
+        task=task,
+        handles=handles,
+        compliance=cost.compliance(handles),
+        moves=handles.new_zeros(size, 3, settings.handles),
+        log_weight=handles.new_full((size,), math.log(FIRST_WEIGHT)),
+        boldness=handles.new_ones(size),
+    )
+    best = [(-math.inf, mesh) for mesh in task.meshes]
+    for number in range(settings.rounds):
+        _descend(search, cost, settings, number)
+        meshes = list(map(untangle, search.task.meshes, search.task.moved(search.shifts())))
+        safety = _safety(search.task, MeshBatch.of(meshes, task.victim.device))
+        unsettled = []
+        for i, (row, reached) in enumerate(zip(search.task.rows, safety.tolist(), strict=True)):
+            if not reached <= best[row][0]:
+                best[row] = reached, meshes[i]
+            if reached < settings.safety - CHECK_SLACK:
+                unsettled.append(i)
+        if not unsettled or number + 1 == settings.rounds:
+            break
+        search.boldness = torch.where(safety > 0, POLISH, 1.0)
+        search = search[unsettled]
+        cost = Cost(search.task.meshes, search.task.batch, settings)
+        cost.weights["squeeze"] *= 3 ** (number + 1)
+    return [Proposal(mesh) for _, mesh in best]
+
+
+def _descend(search: _Search, cost: Cost, settings: IsoSettings, number: int) -> None:
+    """One round. Each after the first is shorter, and asks for more."""
+    task, clean = search.task, search.task.batch
+    extra_steps = math.ceil(settings.steps / 2)
+    steps, last = extra_steps if number else settings.steps, settings.steps + number * extra_steps
+    safety, largest = settings.safety + number / 3, math.log(LARGEST_WEIGHT) + number
+    velocity = torch.zeros_like(search.moves)
+    variance, power, success = clean.vertices.new_zeros(3, len(clean))
+    for step in range(1, steps + 1):
+        search.moves.requires_grad_()
+        shifts = search.shifts()
+        meshes = clean.moved_to(clean.vertices + shifts)
+        if (step - 1) % FOLLOW_EVERY == 0:
+            cost.follow(meshes)
+        terms = cost.terms(meshes)
+        detail = EARLY_DETAIL if number == 0 and step <= EARLY * steps else 1.0
+        margins = task.goal.margins(task.victim.rough(detail)(meshes, task.streams, DRAWS))
+
+        fresh = max(1 - MEMORY, 1 / step)
+        variance = variance.lerp(margins.detach().var(1), fresh)
+        shortfall = safety - margins / variance.sqrt().clamp_min(LEAST_NOISE)[:, None]
+        weight = search.log_weight.exp()
+        loss = cost.total(terms) + weight * softplus(shortfall, 1 / SOFTNESS).mean(1)
+        (gradient,) = torch.autograd.grad((loss / (1 + 2 * weight)).sum(), search.moves)
+
+        with torch.no_grad():
+            # Steps are measured in the cost's own metric, where a step of length 1 costs about 1.
+            move = (gradient.flatten(1)[:, None] @ search.compliance).view_as(gradient)
+            power = power.lerp((gradient * move).sum((1, 2)), fresh)
+            velocity = velocity.lerp(move * (power + TINY).rsqrt()[:, None, None], 1 - MOMENTUM)
+            rate = settings.learning_rate * _schedule(step, steps) * search.boldness
+            search.moves = search.moves - rate[:, None, None] * velocity
+
+            error = shortfall.mean(1) / 2
+            if settings.max_chamfer is not None:
+                error = error.minimum(3 * (1 - terms["chamfer"] / (settings.max_chamfer + TINY)))
+            search.log_weight = (search.log_weight + WEIGHT_GAIN * error.clamp(-1, 1)).clamp_max(
+                largest
+            )
+            success = success.lerp((margins > 0).to(success).mean(1), max(fresh, 0.25))
+        if step % FOLLOW_EVERY == 0 or step == steps:
+            curves = {"loss": loss, "success": success, "margin": margins.mean(1), **terms}
+            task.report(last - steps + step, last, curves, shifts, number)
+
+
+def _schedule(step: int, steps: int) -> float:
+    """A short warm-up, then half a cosine."""
+    decay = (1 + math.cos(math.pi * (step - 1) / steps)) / 2
+    return min(1, step / WARM_UP) * (LAST_RATE + (1 - LAST_RATE) * decay)
+
+
+@torch.no_grad()
+def _safety(task: Task, meshes: MeshBatch) -> Tensor:
+    """(B,) the mean margin over fresh draws, in standard deviations."""
+    victim = task.victim.rough()
+    parts = [victim(meshes, task.streams, 4) for _ in range(CHECK_DRAWS // 4)]
+    margins = task.goal.margins(torch.cat(parts, dim=1))
+    return margins.mean(1) / margins.std(1).clamp_min(LEAST_NOISE)

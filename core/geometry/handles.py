@@ -1,0 +1,47 @@
+"""Smooth deformations of space, set by the shifts of a few handles on the surface.
+
+Whatever lies close together in space moves together, as the two sides of a thin plate must. Cost
+grows with the number of vertices times the fixed number of handles.
+"""
+
+import torch
+from torch import Tensor
+
+from meshwb.core.geometry.batch import MeshBatch, take
+
+_RIDGE = 1e-9
+"""Keeps the interpolation solvable for flat meshes, and for fewer vertices than handles."""
+
+
+def handle_weights(meshes: MeshBatch, count: int) -> Tensor:
+    """(B, V, K) weights that turn shifts (B, K, 3) of the handles into those of the vertices.
+
+    The interpolant is the triharmonic spline, the kernel r³ plus an affine map. It is the
+    smoothest in space, and reproduces rotations, shifts and scalings exactly.
+    """
+    vertices = meshes.vertices.double()
+    handles = take(vertices.mT, _farthest_points(meshes.vertices, count)).mT
+
+    def features(points: Tensor) -> Tensor:
+        kernel = torch.cdist(points, handles) ** 3
+        return torch.cat([kernel, points, torch.ones_like(points[..., :1])], dim=2)
+
+    system = vertices.new_zeros(len(meshes), count + 4, count + 4)
+    system[:, :count] = features(handles)
+    system[:, count:, :count] = system[:, :count, count:].mT
+    diagonal = system.diagonal(dim1=1, dim2=2)
+    diagonal[:, :count] += _RIDGE
+    diagonal[:, count:] -= _RIDGE
+    inverse = torch.linalg.inv(system)[:, :, :count]
+    return (features(vertices) @ inverse).to(meshes.vertices.dtype)
+
+
+def _farthest_points(points: Tensor, count: int) -> Tensor:
+    """(B, V, 3) -> (B, count) indices, each as far as can be from those before it."""
+    coordinates = points.mT.contiguous()
+    gaps = torch.full_like(coordinates[:, 0], torch.inf)
+    chosen = [coordinates.square().sum(1).argmax(1, keepdim=True)]
+    while len(chosen) < count:
+        gaps = gaps.minimum((coordinates - take(coordinates, chosen[-1])).square().sum(1))
+        chosen.append(gaps.argmax(1, keepdim=True))
+    return torch.cat(chosen, dim=1)

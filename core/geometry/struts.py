@@ -1,0 +1,61 @@
+"""Struts across thin plates and narrow gaps, which tell when two sheets are about to cross."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import igl
+import numpy as np
+from torch import Tensor
+
+from meshwb.core.geometry.batch import MeshBatch, dot, stacked
+from meshwb.core.geometry.mesh import Floats, Indices, Mesh
+from meshwb.core.geometry.sampling import Sites
+
+REACH = 0.3
+"""Sheets farther apart than this, in the unit ball, get no strut."""
+_SHORTEST = 0.004
+"""A shorter strut is measured in this length, or it would outweigh all the others."""
+_OFFSET = 1e-6
+
+
+@dataclass(frozen=True)
+class Struts:
+    """From the centre of each face, along its normal, to the nearest sheet in front or behind."""
+
+    ends: Sites
+    lengths: Tensor
+    """(B, F) on the clean mesh; negative behind the face."""
+    units: Tensor
+    """(B, F) the reciprocal of that length, and zero where there is no strut."""
+
+    @classmethod
+    def of(cls, meshes: Sequence[Mesh], batch: MeshBatch) -> "Struts":
+        faces, weights, lengths = (
+            stacked(column, batch.vertices, batch.topology.faces.shape[2], repeat=False)
+            for column in zip(*map(_cast, meshes), strict=True)
+        )
+        units = lengths.sign() / lengths.abs().clamp_min(_SHORTEST)
+        return cls(Sites(faces, weights.mT.contiguous()), lengths, units)
+
+    def squeeze(self, meshes: MeshBatch) -> Tensor:
+        """(B, F) the share of its length that each strut has lost. Beyond 1, sheets have crossed."""
+        span = self.ends.on(meshes).mT - meshes.corners.sum(2) / 3
+        return (self.lengths - dot(span, meshes.normals)) * self.units
+
+
+def _cast(mesh: Mesh) -> tuple[Indices, Floats, Floats]:
+    """Each strut's far face (F,), barycentric weights there (F, 3) and signed length (F,)."""
+    tree = igl.AABB()
+    tree.init(mesh.vertices, mesh.faces)
+    centres = mesh.vertices[mesh.faces].mean(axis=1)
+    normals = mesh.area_vectors / np.maximum(mesh.face_areas, 1e-300)[:, None]
+    faces, weights = np.zeros(len(centres), np.int64), np.zeros_like(centres)
+    lengths = np.full(len(centres), REACH)
+    for sign in (1, -1):
+        hit, distance, uv = tree.intersect_ray_first(
+            mesh.vertices, mesh.faces, centres + sign * _OFFSET * normals, sign * normals
+        )
+        nearer = (hit >= 0) & (distance + _OFFSET < np.abs(lengths))
+        faces[nearer], lengths[nearer] = hit[nearer], sign * (distance[nearer] + _OFFSET)
+        weights[nearer] = np.column_stack([1 - uv[nearer].sum(axis=1), uv[nearer]])
+    return faces, weights, np.where(np.abs(lengths) < REACH, lengths, 0.0)
