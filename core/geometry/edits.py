@@ -5,12 +5,13 @@ made, the faces that it touched are tested against their surroundings, and it is
 turned over, became a sliver, folded onto a neighbour or came to touch another face.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from meshwb.core.compiled import Function
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 
 CLEARANCE = 0.04
@@ -106,8 +107,9 @@ def _surface(mesh: Mesh) -> _Surface:
     return surface
 
 
-# These allocate nothing, so they need no reference counts, which would double their time.
-_kernel = njit(cache=True, error_model="numpy", _nrt=False)
+def _kernel(function: Function) -> Function:
+    """Compile without reference counts, which these never need and which add half to their time."""
+    return cast(Function, njit(cache=True, error_model="numpy", _nrt=False)(function))
 
 
 @_kernel

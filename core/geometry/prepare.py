@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from meshwb.core.errors import MeshwbError
 from meshwb.core.geometry.mend import Tangles, fill_holes, untangle
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.preparation import Health, Prepared, PrepareSettings
@@ -39,12 +40,12 @@ def prepare(mesh: Mesh, settings: PrepareSettings) -> Prepared:
 def health(mesh: Mesh) -> Health:
     """What `mesh` is like before any repair. Vertices in one place count as one."""
     welded = weld(mesh)
-    if mesh.area > 0:
+    try:
         tidied, repairs = tidy(mesh)
         problems = [repair.fault for repair in repairs]
         problems += topology_faults(tidied) or Tangles.of(tidied).faults
-    else:
-        problems = ["no surface: every face has zero area"]
+    except MeshwbError as error:
+        problems = [str(error)]
     x, y, z = np.ptp(welded.vertices, axis=0).tolist()
     return Health(
         vertices=len(welded.vertices),

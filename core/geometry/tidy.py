@@ -32,7 +32,7 @@ class Repair:
 def tidy(mesh: Mesh) -> tuple[Mesh, list[Repair]]:
     """The tidied mesh and what was done. With nothing to do, it is `mesh` itself."""
     if without_area(mesh).all():
-        raise MeshwbError("it has no surface: every face has zero area")
+        raise MeshwbError("no surface: every face has zero area")
     repairs = []
     for verb, step, one, many in (
         ("dropped", _drop_unused, "unused vertex", "unused vertices"),
@@ -59,7 +59,7 @@ def without_area(mesh: Mesh) -> NDArray[np.bool_]:
 
 def _drop_faces(mesh: Mesh, dropped: NDArray[np.bool_]) -> tuple[Mesh, int]:
     if dropped.all():
-        raise MeshwbError("it has no surface: every face is too small for the mesh's size")
+        raise MeshwbError("no surface: every face is too small for the mesh's size")
     return with_faces(mesh, mesh.faces[~dropped]), int(dropped.sum())
 
 

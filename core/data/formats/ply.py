@@ -22,7 +22,7 @@ from meshwb.core.errors import MeshwbError
 from meshwb.core.geometry.mesh import Indices, Mesh
 
 _HEADER_BYTES = 2**20
-_END = re.compile(rb"end_header[ \t]*(?:\r\n|\n|\r)", re.IGNORECASE)
+_END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(?:\r\n|\n|\r)", re.IGNORECASE)
 _ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
 _TYPES = {
     name: code
@@ -87,11 +87,11 @@ def read(data: bytes) -> Mesh:
 
 def _header(text: str) -> tuple[str, list[_Element]]:
     """The byte order, which is empty for text, and the elements that have records."""
-    header, ended, _ = text.lower().partition("end_header")
-    lines = [line.split() for line in re.split("[\r\n]", header) if line.strip()]
+    header, *body = re.split(r"[\r\n][ \t]*end_header", text.lower(), maxsplit=1)
+    lines = [line.split() for line in re.split(r"[\r\n]", header) if line.strip()]
     if lines[:1] != [["ply"]]:
         raise MeshwbError("it does not start with 'ply'")
-    if not ended:
+    if not body:
         raise MeshwbError("the file is cut short in its header")
     order, elements = None, list[_Element]()
     for words in lines[1:]:

@@ -67,13 +67,21 @@ def build_mesh(
 def check_last_index(corners: Indices, sizes: Indices, count: int, first: int = 0) -> None:
     """Raise if the index that ends a text file, with no line break, seems to have lost digits.
 
-    Its face then reaches out to some other face's vertex, with which it shares no edge.
+    Its face then reaches out to a stranger's vertex, or leaves a gap that a longer index closes.
     """
-    polygon = np.repeat(np.arange(len(sizes)), sizes)
-    last, others = corners[-sizes[-1] :], polygon < len(sizes) - 1
-    around = corners[np.isin(polygon, polygon[others & (corners == last[-1])])]
-    could_go_on = 0 < 10 * (last[-1] + first) < count + first
-    if could_go_on and len(around) and not np.isin(last[:-1], around).any():
+    *rest, last = corners[-sizes[-1] :].tolist()
+    others = corners[: -sizes[-1]]
+    polygon = np.repeat(np.arange(len(sizes) - 1), sizes[:-1])
+
+    def around(vertex: int) -> set[int]:
+        return set(others[np.isin(polygon, polygon[others == vertex])].tolist())
+
+    if not rest or not 0 < 10 * (last + first) < count + first:
+        return
+    closers = [str(vertex + first) for vertex in around(rest[0]) & around(rest[-1]) - set(rest)]
+    digits = str(last + first)
+    stranger = around(last) and around(last).isdisjoint(rest)
+    if stranger or (digits not in closers and any(word.startswith(digits) for word in closers)):
         raise MeshwbError(f"the file seems cut short inside its last number; {MAYBE_CUT}")
 
 
