@@ -28,7 +28,7 @@ PANELS: dict[str, list[Callable[..., None]]] = {
         *(runs.jobs, runs.wait, runs.pause, runs.resume),
         *(runs.cancel, runs.retry, runs.move, runs.delete),
     ],
-    "Results": [results.results, view.view, results.diff, results.log],
+    "Results": [results.results, view.view, results.export, results.diff, results.log],
     "Meshes and models": [meshes.inspect, meshes.predict],
     "Upkeep": [upkeep.doctor, upkeep.disk, upkeep.sessions, upkeep.worker],
 }

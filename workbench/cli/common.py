@@ -88,11 +88,3 @@ def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) 
         console.print(table)
     for line in capture.get().splitlines():
         print(line.rstrip())
-
-
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -9,10 +9,9 @@ from meshwb.core.data.cases import read_cases, read_class_names
 from meshwb.core.data.files import read_mesh
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.preparation import UpAxis, to_z_up
-from meshwb.models.cards import KNOWN_CLASSES, Card
+from meshwb.models.cards import KNOWN_CLASSES, STATEMENTS, Card
 from meshwb.workbench.cli.common import (
     JsonOption,
-    SetOption,
     WorkspaceOption,
     key_values,
     open_workspace,
@@ -20,6 +19,7 @@ from meshwb.workbench.cli.common import (
     print_table,
     say,
 )
+from meshwb.workbench.jobs.names import suggestion
 from meshwb.workbench.jobs.summary import count_share
 from meshwb.workbench.workspace.library import find_entries
 from meshwb.workbench.workspace.store import Workspace
@@ -110,24 +110,31 @@ def add(
     cases: Annotated[
         Path | None, typer.Option(help="A case list of labelled meshes, to find the axes with.")
     ] = None,
-    up: Annotated[
+    cases_up: Annotated[
         UpAxis, typer.Option(case_sensitive=False, help="The axis that points up in those meshes.")
     ] = "z",
-    settings: SetOption = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help=f"What the file omits: {', '.join(STATEMENTS)}."
+        ),
+    ] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Import a checkpoint. Loading it runs none of its code."""
     here = open_workspace(ctx, workspace)
+    stated: dict[str, Any] = key_values(settings)
+    for key in stated.keys() - STATEMENTS:
+        raise InputError(f"--set {key}", f"no such setting; {suggestion(key, STATEMENTS)}")
     destination = new_model_path(here, name)
     names = _class_names(here, classes) if classes else None
     entries = read_cases(cases) if cases else []
-    examples = [(to_z_up(read_mesh(e.path), up), e.label) for e in entries if e.label]
+    examples = [(to_z_up(read_mesh(e.path), cases_up), e.label) for e in entries if e.label]
     if cases and not examples:
         raise InputError(cases, "gives no labels")
     from meshwb.models.importing import add_model  # imports torch
 
-    stated: dict[str, Any] = key_values(settings)
     _show(add_model(file, destination, classes=names, examples=examples, **stated), as_json)
 
 

@@ -13,7 +13,6 @@ from meshwb.workbench.cli.common import (
     RunArgument,
     SetOption,
     WorkspaceOption,
-    duration,
     key_values,
     open_workspace,
     print_json,
@@ -23,6 +22,7 @@ from meshwb.workbench.cli.common import (
 from meshwb.workbench.cli.following import follow
 from meshwb.workbench.cli.results import exit_status, full_document, report, run_document
 from meshwb.workbench.jobs import actions, forms
+from meshwb.workbench.jobs.estimate import duration
 from meshwb.workbench.jobs.forms import FLAGS, Draft, Kind
 from meshwb.workbench.jobs.planning import Plan, make_plan
 from meshwb.workbench.jobs.queue import get_run
@@ -144,7 +144,7 @@ def evaluate(
     """Judge a run's saved meshes again, on new draws, by its victim or another."""
     here = open_workspace(ctx, workspace)
     run_id = actions.evaluate(here, get_run(here, run).id, victim, seed)
-    documents, status = _see_through(here, [run_id], detach, as_json)
+    documents, status = see_through(here, [run_id], detach, as_json)
     if as_json:
         print_json(documents[0] if documents else None)
     raise typer.Exit(status)
@@ -164,7 +164,7 @@ def _queue(
         return
     ids = actions.submit(workspace, plan)
     say(f"Queued as run{'s' * (len(ids) > 1)} {', '.join(map(str, ids))}: {_size(plan)}")
-    documents, status = _see_through(workspace, ids, detach, as_json)
+    documents, status = see_through(workspace, ids, detach, as_json)
     if as_json:
         print_json({"runs": documents})
     raise typer.Exit(status)
@@ -189,7 +189,7 @@ def _print_plan(workspace: Workspace, draft: Draft, plan: Plan, as_json: bool) -
     print_table(None, [("Plan", _size(plan)), ("Command", plan.command)])
 
 
-def _see_through(
+def see_through(
     workspace: Workspace, ids: Sequence[int], detach: bool, as_json: bool
 ) -> tuple[list[dict[str, Any]], int]:
     """Wait for new runs and report on them. Gives their JSON documents and the exit status."""

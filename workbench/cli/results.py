@@ -1,4 +1,4 @@
-"""What came of runs: `results`, `diff` and `log`, and the report that ends a wait."""
+"""What came of runs: `results`, `export`, `diff` and `log`, and the report that ends a wait."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -67,15 +67,20 @@ def report(
     """Causes and warnings on standard error and, unless JSON is wanted, tables on the output."""
     for run in runs:
         items = list_items(workspace, run.id)
-        summary = summarise(workspace, run.id)
+        summary, judged = summarise(workspace, run.id), any(item.verdict for item in items)
         if not as_json:
-            out.print(plain(f"Run {run.id}: {run.title}, {run.victim}, {run.state}"), style="bold")
+            out.print(
+                plain(
+                    f"Run {run.id}: {', '.join(filter(None, [run.title, run.victim, run.state]))}"
+                ),
+                style="bold",
+            )
             if run.kind == "train":
                 _print_model(workspace, run)
             else:
-                if every_mesh or (len(runs) == 1 and run.completed and run.total <= MOST_ROWS):
+                if judged and (every_mesh or (len(runs) == 1 and run.total <= MOST_ROWS)):
                     _print_items(items)
-                print_table(None, [*summary.rows(), *_places(workspace, run)])
+                print_table(None, [*summary.rows(), *(_places(workspace, run) if judged else ())])
         for item in items:
             if item.cause:
                 say(
@@ -101,7 +106,7 @@ def _print_model(workspace: Workspace, run: Run) -> None:
 
 def _places(workspace: Workspace, run: Run) -> list[tuple[str, object]]:
     places = {"Results": workspace.run_folder(run.id), "Copies": getattr(run.spec, "out", None)}
-    return [(title, place) for title, place in places.items() if place and run.completed]
+    return [(title, place) for title, place in places.items() if place]
 
 
 def _print_items(items: Sequence[Item]) -> None:
@@ -149,17 +154,12 @@ def results(
     ctx: typer.Context,
     run: RunArgument = "last",
     mesh: Annotated[str | None, typer.Option(help="Show this mesh's result in full.")] = None,
-    folder: Annotated[
-        Path | None, typer.Option("--out", metavar="DIR", help="Copy the attacked meshes here.")
-    ] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show a run's meshes and summary, or one mesh's verdict, cost and provenance."""
     here = open_workspace(ctx, workspace)
     found = get_run(here, run)
-    if folder:
-        say(f"Copied {export_meshes(here, found, folder.absolute())} meshes to {folder}")
     if mesh is None:
         report(here, [found], as_json, every_mesh=True)
         if as_json:
@@ -175,6 +175,21 @@ def results(
         print_json(result.model_dump(mode="json"))
     else:
         _print_result(result, item.folder)
+
+
+def export(
+    ctx: typer.Context,
+    run: RunArgument,
+    folder: Annotated[Path, typer.Option("--out", metavar="DIR", help="Where they go.")],
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Copy a run's attacked meshes to a folder, as attack's --out would have."""
+    here = open_workspace(ctx, workspace)
+    count = export_meshes(here, get_run(here, run), folder.absolute())
+    say(f"Copied {count:,} mesh{'es' * (count != 1)} to {folder}")
+    if as_json:
+        print_json({"meshes": count, "out": folder.absolute()})
 
 
 def diff(

@@ -13,7 +13,6 @@ from meshwb.workbench.cli.common import (
     RunArgument,
     RunsArgument,
     WorkspaceOption,
-    duration,
     open_workspace,
     print_json,
     print_table,
@@ -22,6 +21,7 @@ from meshwb.workbench.cli.common import (
 from meshwb.workbench.cli.following import follow
 from meshwb.workbench.cli.results import exit_status, full_document, report, run_document
 from meshwb.workbench.jobs import actions
+from meshwb.workbench.jobs.estimate import duration
 from meshwb.workbench.jobs.launch import revive, worker_status
 from meshwb.workbench.jobs.queue import Run, get_run, list_runs
 from meshwb.workbench.workspace.store import Workspace

@@ -10,11 +10,11 @@ from typing import Literal
 
 from meshwb.core.data.datasets import Entry
 from meshwb.core.errors import InputError
-from meshwb.core.geometry.preparation import UpAxis
+from meshwb.core.geometry.preparation import PrepareSettings, UpAxis
 from meshwb.workbench.jobs.launch import revive
 from meshwb.workbench.jobs.names import find_class
 from meshwb.workbench.jobs.outputs import check_out_folder, copy_out
-from meshwb.workbench.jobs.planning import Plan
+from meshwb.workbench.jobs.planning import Plan, entries_of, references
 from meshwb.workbench.jobs.queue import (
     RUNNABLE,
     Run,
@@ -24,7 +24,14 @@ from meshwb.workbench.jobs.queue import (
     result_folders,
     select_runs,
 )
-from meshwb.workbench.jobs.spec import AttackSpec, EvaluateSpec, Spec, SurveySpec, TrainSpec
+from meshwb.workbench.jobs.spec import (
+    AttackSpec,
+    EvaluateSpec,
+    PrepareSpec,
+    Spec,
+    SurveySpec,
+    TrainSpec,
+)
 from meshwb.workbench.workspace.library import read_findings
 from meshwb.workbench.workspace.live import append_log
 from meshwb.workbench.workspace.results import is_sound, read_result
@@ -114,6 +121,16 @@ def evaluate(workspace: Workspace, run_id: int, victim: str | None = None, seed:
         new_id = _insert(database, spec, judge, entries)
     revive(workspace)
     return new_id
+
+
+def prepare(workspace: Workspace, meshes: Sequence[str], settings: PrepareSettings) -> int:
+    """Queue the preparing of files, folders and data sets, which later attacks then skip."""
+    spec = PrepareSpec(meshes=references(meshes), prepare=settings)
+    entries = entries_of(workspace, meshes)
+    with workspace.write() as database:
+        run_id = _insert(database, spec, None, entries)
+    revive(workspace)
+    return run_id
 
 
 def survey(

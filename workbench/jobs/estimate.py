@@ -40,3 +40,11 @@ def estimate_seconds(
         total += each * max(meshes, 1) / run.parallel
         longest = max(longest, each)
     return max(total, longest)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -15,6 +15,7 @@ from meshwb.workbench.jobs.queue import Run
 from meshwb.workbench.jobs.spec import (
     AttackSpec,
     EvaluateSpec,
+    PrepareSpec,
     Spec,
     TrainSpec,
     as_text,
@@ -168,4 +169,7 @@ def command_of(spec: Spec) -> str:
     if isinstance(spec, EvaluateSpec):
         flags = {"victim": spec.victim, "seed": str(spec.seed)}
         return command_line(["evaluate", str(spec.run)], flags, {})
+    if isinstance(spec, PrepareSpec):
+        flags = {name: as_text(value) for name, value in spec.prepare if name != "up"}
+        return command_line(["data", "prepare", *spec.meshes], flags, {})
     return command_line(["predict"], {"victim": spec.victim} if spec.victim else {}, {})

@@ -98,7 +98,7 @@ def stop_run(workspace: Workspace, run_id: int, cause: str, bad_input: bool = Fa
 
 def finish(workspace: Workspace, run: Run, item: Item, ending: Ending, seconds: float) -> None:
     columns: dict[str, object] = {"state": ending.state, "cause": ending.cause, "seconds": seconds}
-    lines = [f"{ending.state}: {ending.cause}" if ending.cause else ending.state]
+    lines = [*ending.remarks, f"{ending.state}: {ending.cause}" if ending.cause else ending.state]
     if result := ending.result:
         verdict = result.verdict
         columns |= {

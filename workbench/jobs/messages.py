@@ -7,12 +7,13 @@ from meshwb.workbench.jobs.queue import Item, ItemState, Run
 from meshwb.workbench.workspace.library import Findings
 from meshwb.workbench.workspace.results import Result
 
-Stage = Literal["prepare", "attack", "judge", "evaluate", "train", "survey"]
+Stage = Literal["prepare", "attack", "judge", "evaluate", "train", "cache", "survey"]
 
 FIRST_STAGE: dict[str, Stage] = {
     "attack": "prepare",
     "evaluate": "evaluate",
     "train": "train",
+    "prepare": "cache",
     "survey": "survey",
 }
 ON_DEVICE: tuple[Stage, ...] = ("attack", "train")
@@ -48,6 +49,8 @@ class Ending:
     state: ItemState
     cause: str | None = None
     result: Result | None = None
+    remarks: tuple[str, ...] = ()
+    """For the log."""
     findings: Findings | None = None
     stamp: str | None = None
     """That of the file which `findings` describe."""

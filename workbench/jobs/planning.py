@@ -76,6 +76,17 @@ def make_plan(workspace: Workspace, draft: Draft) -> Plan:
     return plan
 
 
+def entries_of(workspace: Workspace, meshes: Sequence[str]) -> list[Entry]:
+    """The meshes of files, folders and data sets: each once, and each with a name of its own."""
+    found = itertools.chain(*(find_entries(workspace, mesh) for mesh in meshes))
+    return with_unique_names(list({entry.path: entry for entry in found}.values()))
+
+
+def references(meshes: Sequence[str]) -> tuple[str, ...]:
+    """What finds the same meshes from any folder."""
+    return tuple(_absolute(mesh) if _exists(mesh) else mesh for mesh in meshes)
+
+
 def _absolute(path: str) -> str:
     return str(Path(path).expanduser().absolute())
 
@@ -107,12 +118,11 @@ class _Planner:
             )
         elif cases:
             with self.blame("cases"):
-                entries = read_cases(Path(_absolute(cases)))
+                entries = with_unique_names(read_cases(Path(_absolute(cases))))
         else:
             with self.blame("meshes"):
-                found = (find_entries(self.workspace, mesh) for mesh in draft.meshes)
-                entries = list({entry.path: entry for entry in itertools.chain(*found)}.values())
-        self.plan.entries = with_unique_names(entries)
+                entries = entries_of(self.workspace, draft.meshes)
+        self.plan.entries = entries
 
     def sweep(self, draft: Draft) -> Iterator[tuple[Texts, str]]:
         """Each distinct combination of values, and a name for it: empty where nothing is swept."""
@@ -160,7 +170,7 @@ class _Planner:
             update=texts
         )  # unchecked, so that every error shows at once
         changes: dict[str, Any] = {
-            "meshes": tuple(_absolute(mesh) if _exists(mesh) else mesh for mesh in meshes),
+            "meshes": references(meshes),
             "prepare": self.validated(PrepareSettings, texts),
             "settings": self.recipe_settings(chosen.attack, chosen.preset, texts),
         }

@@ -18,7 +18,7 @@ import torch
 from meshwb.core.attacks.run import batch_size
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.workbench.jobs.messages import Ending, Fault, Onward, Order, Reply, Stage
-from meshwb.workbench.jobs.stages import attack, evaluate, survey, train
+from meshwb.workbench.jobs.stages import attack, cache, evaluate, survey, train
 from meshwb.workbench.jobs.stages.context import Context, VictimError
 from meshwb.workbench.workspace.live import append_log
 from meshwb.workbench.workspace.store import Workspace
@@ -30,6 +30,7 @@ _ONE_AT_A_TIME: dict[Stage, Callable[..., Onward | Ending]] = {
     "judge": attack.judge,
     "evaluate": evaluate.evaluate,
     "train": train.train,
+    "cache": cache.cache,
     "survey": survey.survey,
 }
 

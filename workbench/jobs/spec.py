@@ -73,6 +73,14 @@ class TrainSpec(_Spec):
     settings: dict[str, Any] = {}
 
 
+class PrepareSpec(_Spec):
+    """Filling the cache of prepared meshes ahead of the attacks that will need them."""
+
+    kind: Literal["prepare"] = "prepare"
+    meshes: tuple[str, ...]
+    prepare: PrepareSettings
+
+
 class SurveySpec(_Spec):
     """Health and predictions for the library. Such runs go first and are not listed."""
 
@@ -81,7 +89,7 @@ class SurveySpec(_Spec):
     up: UpAxis = "z"
 
 
-Spec = AttackSpec | EvaluateSpec | TrainSpec | SurveySpec
+Spec = AttackSpec | EvaluateSpec | TrainSpec | PrepareSpec | SurveySpec
 SPEC: TypeAdapter[Spec] = TypeAdapter(Annotated[Spec, Field(discriminator="kind")])
 
 

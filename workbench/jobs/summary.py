@@ -43,6 +43,8 @@ class Summary(BaseModel):
     state: str
     total: int
     waiting: int
+    done: int
+    """Items that ended well with nothing to judge: prepared meshes, or a training."""
     fooled: int
     not_fooled: int
     misclassified: int
@@ -62,6 +64,7 @@ class Summary(BaseModel):
     def rows(self) -> list[tuple[str, str]]:
         """Titles and texts, ready to show. Brackets hold 95% intervals."""
         counts = {
+            "done": self.done,
             "fooled": self.fooled,
             "not fooled": self.not_fooled,
             "already misclassified": self.misclassified,
@@ -113,6 +116,7 @@ def summarise(workspace: Workspace, run_id: int) -> Summary:
         state=run.state,
         total=run.total,
         waiting=states["pending"] + states["running"],
+        done=states["done"],
         fooled=states["fooled"],
         not_fooled=states["not fooled"],
         misclassified=states["misclassified"],

@@ -14,7 +14,6 @@ from meshwb.workbench.jobs.queue import Item
 from meshwb.workbench.jobs.spec import TrainSpec
 from meshwb.workbench.jobs.stages.context import Context
 from meshwb.workbench.jobs.stages.reporting import Reporter
-from meshwb.workbench.workspace.live import append_log
 from meshwb.workbench.workspace.results import read_curves, write_curves
 from meshwb.workbench.workspace.victims import file_digest, new_model_path
 
@@ -33,9 +32,7 @@ def train(context: Context, item: Item) -> Ending:
         with atomic_write(new_model_path(workspace, spec.name)) as copy:
             copy.write(model.read_bytes())
     shutil.rmtree(folder / "checkpoints", ignore_errors=True)
-    for warning in read_card(model).warnings:
-        append_log(workspace, item.run, warning)
-    return Ending("done")
+    return Ending("done", remarks=read_card(model).warnings)
 
 
 def _fit(context: Context, item: Item, spec: TrainSpec) -> None:

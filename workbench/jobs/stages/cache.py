@@ -1,0 +1,16 @@
+"""Preparing a mesh for the cache alone."""
+
+from pathlib import Path
+
+from meshwb.workbench.jobs.messages import Ending
+from meshwb.workbench.jobs.queue import Item
+from meshwb.workbench.jobs.spec import PrepareSpec
+from meshwb.workbench.jobs.stages.context import Context
+from meshwb.workbench.workspace.prepared import prepare_file
+
+
+def cache(context: Context, item: Item) -> Ending:
+    spec = context.run.spec
+    assert isinstance(spec, PrepareSpec)
+    _, prepared = prepare_file(context.workspace, Path(item.path), spec.prepare)
+    return Ending("done", remarks=prepared.changes)
