@@ -1,5 +1,6 @@
 """The terminal interface. It reads and writes the workspace, and never imports torch."""
 
+import gc
 import sys
 
 from meshwb.workbench.workspace.sessions import DEFAULT_SESSION
@@ -14,10 +15,11 @@ def run(workspace: Workspace, session: str = DEFAULT_SESSION) -> None:
     from meshwb.workbench.tui.app import Workbench
 
     sys.setswitchinterval(THREAD_SWITCH)
+    gc.freeze()  # so that no collection stalls a key by walking the imported modules
     wanted: str | None = session
     while wanted is not None:
         app = Workbench(workspace, wanted)
         wanted = app.run()
         app.save_session()
-        if app.return_code:
-            raise SystemExit(app.return_code)
+        if app.fault:
+            raise app.fault

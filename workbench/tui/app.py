@@ -1,6 +1,5 @@
 """The application: which page is up, the session, the theme, and the clock that polls."""
 
-import gc
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -50,7 +49,7 @@ class Workbench(App[str]):
     ALLOW_SELECT = False
 
     def __init__(self, workspace: Workspace, session_name: str) -> None:
-        colourless = bool(os.environ.get("NO_COLOR"))
+        colourless = "NO_COLOR" in os.environ
         super().__init__(ansi_color=colourless)  # or Textual would send shades of grey
         self.HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]
         self.VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]
@@ -60,6 +59,8 @@ class Workbench(App[str]):
         self.session_name = session_name
         self.session = Session.restore(load_session(workspace, session_name))
         self.worker: WorkerStatus | None = None
+        self.fault: Exception | None = None
+        self.error_console.quiet = True
         self._only_text = OnlyText()
         self._saved: dict[str, Any] = {}
         self._save_lock = threading.Lock()
@@ -81,7 +82,6 @@ class Workbench(App[str]):
         self.set_interval(POLL_SECONDS, self._poll)
         self.set_interval(WORKER_POLL_SECONDS, self._check_worker)
         self._check_worker()
-        gc.freeze()  # so that no collection stalls a key by walking the imported modules
 
     async def on_event(self, event: events.Event) -> None:
         """Type letters at once. Queued, they could be overtaken by the keys that follow them."""
@@ -89,6 +89,11 @@ class Workbench(App[str]):
             self.focused.replace(event.character or "", *self.focused.selection)
         else:
             await super().on_event(event)
+
+    def _handle_exception(self, error: Exception) -> None:
+        """Keep the error for the caller to word, in place of Textual's traceback."""
+        self.fault = self.fault or error
+        super()._handle_exception(error)
 
     def get_line_filters(self) -> Sequence[LineFilter]:
         return [*super().get_line_filters(), self._only_text]

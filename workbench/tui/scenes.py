@@ -9,7 +9,6 @@ import numpy as np
 from rich.text import Text
 
 from meshwb.core.data.files import read_mesh
-from meshwb.core.evaluation.maps import vertex_maps
 from meshwb.core.geometry.mesh import Floats, Mesh
 from meshwb.core.geometry.preparation import to_z_up
 from meshwb.workbench.tui.drawing.meshes import Figure
@@ -36,8 +35,9 @@ class Pair:
     maps: Mapping[str, Floats]
 
 
-def file_scene(path: Path) -> Scene:
-    return Scene([Figure(read_mesh(path))])
+def files_scene(paths: Sequence[Path]) -> Scene:
+    captions = [Text(path.stem, "muted") for path in paths] if len(paths) > 1 else []
+    return Scene([Figure(read_mesh(path)) for path in paths], captions)
 
 
 def read_pair(folder: Path) -> tuple[Result, Pair]:
@@ -48,13 +48,12 @@ def read_pair(folder: Path) -> tuple[Result, Pair]:
 def _read_pair(folder: Path, stamp: str | None) -> tuple[Result, Pair]:
     result = read_result(folder)
     clean, attacked = (to_z_up(mesh, result.up) for mesh in read_meshes(folder))
-    maps, saved = vertex_maps(clean, attacked), read_arrays(folder).maps
-    return result, Pair(clean, attacked, maps | {k: v for k, v in saved.items() if k not in maps})
+    return result, Pair(clean, attacked, read_arrays(folder).maps)
 
 
 def heat_scene(pairs: Sequence[Pair], heat_map: str, captions: Sequence[Text] = ()) -> Scene:
     """The attacked meshes under one heat scale; plain, if any of them lacks the map."""
-    figures = [Figure(pair.attacked, None, pair.clean) for pair in pairs]
+    figures = [Figure(pair.attacked) for pair in pairs]
     offered = [name for name in pairs[0].maps if all(name in pair.maps for pair in pairs)]
     if heat_map not in offered:
         return Scene(figures, captions, maps=offered)
@@ -65,8 +64,11 @@ def heat_scene(pairs: Sequence[Pair], heat_map: str, captions: Sequence[Text] = 
 
 
 def with_clean(scene: Scene, clean: Mesh, caption: Text) -> Scene:
-    figures, captions = [Figure(clean), *scene.figures], [caption, *scene.captions]
-    return replace(scene, figures=figures, captions=captions)
+    """The clean mesh first, and all at the same scale."""
+    figures = [Figure(clean), *scene.figures]
+    frame = np.concatenate([figure.mesh.vertices for figure in figures])
+    figures = [replace(figure, frame=frame) for figure in figures]
+    return replace(scene, figures=figures, captions=[caption, *scene.captions])
 
 
 def next_map(scene: Scene | str, current: str) -> str:

@@ -17,6 +17,8 @@ class TableState(BaseModel):
     sort: str | None = None
     descending: bool = False
     cursor: str | None = None
+    wanted: str | None = None
+    """A row to put the cursor on as soon as it is listed."""
     marks: frozenset[str] = frozenset()
 
 

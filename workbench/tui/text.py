@@ -1,6 +1,7 @@
 """Small pieces of styled text. Strings given to these are never read as markup."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from rich.align import Align
 from rich.console import Group, RenderableType
@@ -8,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-EIGHTHS = " ▏▎▍▌▋▊▉"
+LONGEST_COMMAND = 1000
 
 
 def with_keys(message: str, tone: str = "muted") -> Text:
@@ -52,10 +53,22 @@ def notes(lines: Iterable[str], tone: str = "warn", mark: str = "!") -> Text:
     return Text("\n".join(f"{mark} {line}" for line in lines), tone)
 
 
-def meter(share: float, width: int) -> str:
-    """A bar `width` cells long, filled to an eighth of a cell."""
-    whole, part = divmod(round(share * width * 8), 8)
-    return ("█" * whole + EIGHTHS[part].strip()).ljust(width)
+def shell_line(command: str) -> Text:
+    """A command to read. Thousands of marked meshes are cut short here, and copied whole."""
+    line = Text.assemble(("$ ", "muted"), command, overflow="fold")
+    line.truncate(LONGEST_COMMAND, overflow="ellipsis")
+    return line
+
+
+def meter(share: float, width: int, tone: str) -> Text:
+    """A bar `width` cells long, filled to half a cell."""
+    whole, half = divmod(round(share * width * 2), 2)
+    return Text(("━" * whole + "╸" * half).ljust(width), tone)
+
+
+def from_home(path: str | Path) -> str:
+    home = Path.home()
+    return str("~" / Path(path).relative_to(home) if Path(path).is_relative_to(home) else path)
 
 
 def count(number: int, one: str, many: str | None = None) -> str:

@@ -13,7 +13,7 @@ from meshwb.workbench.tui.scenes import Pair, heat_scene, read_pair
 from meshwb.workbench.tui.themes import SERIES
 from meshwb.workbench.tui.widgets.mesh_view import Scene
 from meshwb.workbench.workspace.live import Live, read_live, read_log
-from meshwb.workbench.workspace.results import Curves, read_curves
+from meshwb.workbench.workspace.results import CURVES, Curves, read_curves
 from meshwb.workbench.workspace.store import Workspace
 
 FIRST = ("loss", "success", "curvature")
@@ -52,10 +52,12 @@ def _find(workspace: Workspace, run: int, mesh: str | None) -> tuple[list[str], 
     return list(by_name), by_name.get(mesh or "", latest)
 
 
-def _curves(followed: Live | Item | None) -> Curves:
+def _curves(workspace: Workspace, run: int, followed: Live | Item | None) -> Curves:
+    """A training keeps its curves in the run's own folder."""
     if isinstance(followed, Live):
         return followed.curves
-    return read_curves(followed.folder) if followed and followed.folder else {}
+    folder = (followed.folder if followed else None) or workspace.run_folder(run)
+    return read_curves(folder) if (folder / CURVES).exists() else {}
 
 
 def _scene(followed: Live | Item | None) -> Scene | None:
@@ -70,9 +72,10 @@ def _scene(followed: Live | Item | None) -> Scene | None:
 
 def read_watch(workspace: Workspace, run: int, mesh: str | None, overlaid: Sequence[int]) -> Watch:
     names, followed = _find(workspace, run, mesh)
-    curves = {run: _curves(followed)}
+    curves = {run: _curves(workspace, run, followed)}
     for other in [other for other in overlaid if other != run][: len(SERIES) - 1]:
-        curves[other] = _curves(_find(workspace, other, followed.name if followed else None)[1])
+        same = _find(workspace, other, followed.name if followed else None)[1]
+        curves[other] = _curves(workspace, other, same)
     causes = [item.cause for item in _items(workspace, run, workspace.revision()) if item.cause]
     return Watch(names, followed, curves, _scene(followed), read_log(workspace, run), causes)
 

@@ -64,7 +64,8 @@ class Plot:
             ticks[height // 2] = (low + high) / 2
         for row in range(height):
             label = _tick(10 ** ticks[row] if log else ticks[row]) if row in ticks else ""
-            line = Text.assemble((label.rjust(GUTTER), "muted"), ("┤" if label else "│", "faint"))
+            line = Text.assemble((label.rjust(GUTTER), "muted" if label else "faint"))
+            line.append("┤" if label else "│", "faint")
             for style, run in groupby(range(width), styles[row].__getitem__):
                 line.append("".join(cells[row][column] for column in run), style)
             yield _one_line(line)
@@ -101,7 +102,9 @@ class Plot:
         for row, column, curve in tags:
             cells[row, column : column + len(curve.tag)] = list(curve.tag[:width])
             styles[row, column : column + len(curve.tag)] = curve.style
-        return cells.tolist(), styles.tolist()
+        # A blank keeps the style before it, since each change of style costs an escape code.
+        inked = np.maximum.accumulate(np.where(cells != " ", np.arange(width), 0), axis=1)
+        return cells.tolist(), np.take_along_axis(styles, inked, axis=1).tolist()
 
 
 def _trace(x: Floats, y: Floats, width: int, height: int) -> NDArray[np.int64]:

@@ -36,12 +36,13 @@ class Paint:
 
 @dataclass(frozen=True)
 class Figure:
-    """A mesh, perhaps under a heat map, and the mesh that the view is fitted to."""
+    """A mesh, perhaps under a heat map."""
 
     mesh: Mesh
     heat: Floats | None = None
     """(V,) from 0 to 1."""
-    frame: Mesh | None = None
+    frame: Floats | None = None
+    """(N, 3) points to fit the view to, where several figures share one camera."""
 
 
 def draw_figure(

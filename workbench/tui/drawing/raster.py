@@ -57,10 +57,12 @@ def rasterise(
     width: int,
     height: int,
     values: Floats | None = None,
-    frame: Mesh | None = None,
+    frame: Floats | None = None,
 ) -> Image:
-    """Draw `mesh`, with `values` (V,), in the view that fits `frame`, or else the mesh itself."""
-    points, radius = _project(mesh, frame or mesh, camera, width, height)
+    """Draw `mesh`, with `values` (V,), in a view that fits the points `frame`, or else it."""
+    if frame is None:
+        frame = mesh.vertices[np.bincount(mesh.faces.ravel(), minlength=len(mesh.vertices)) > 0]
+    points, radius = _project(mesh, frame, camera, width, height)
     face = _nearest_faces(points, mesh.faces, width, height)
     covered = face >= 0
     rows, columns = np.nonzero(covered)
@@ -75,7 +77,7 @@ def rasterise(
     # Either side of a face may show: real meshes are not wound consistently.
     normal *= (np.sign(normal[:, 2]) / np.linalg.norm(normal, axis=1))[:, None]
     nearness = np.clip((weights * points[corners, 2]).sum(axis=1) / radius, -1, 1)
-    lit = 0.16 + 0.72 * np.clip(normal @ LIGHT, 0, 1) + 0.16 * normal[:, 2]
+    lit = 0.2 + 0.7 * np.clip(normal @ LIGHT, 0, 1) + 0.22 * normal[:, 2]
     light, value = np.zeros((2, height, width))
     light[covered] = np.clip(lit * (0.92 + 0.3 * nearness), 0, 1)
     if values is not None:
@@ -88,15 +90,14 @@ def _cross(u: Floats, v: Floats) -> Floats:
 
 
 def _project(
-    mesh: Mesh, frame: Mesh, camera: Camera, width: int, height: int
+    mesh: Mesh, frame: Floats, camera: Camera, width: int, height: int
 ) -> tuple[Floats, float]:
     """Vertices (V, 3) as column, row and nearness, and the frame's radius, all in pixels.
 
     The scale fits the frame at every azimuth, so that it does not pulse as it turns.
     """
-    used = frame.vertices[np.bincount(frame.faces.ravel(), minlength=len(frame.vertices)) > 0]
-    centre = (used.min(axis=0) + used.max(axis=0)) / 2
-    offsets = used - centre
+    centre = (frame.min(axis=0) + frame.max(axis=0)) / 2
+    offsets = frame - centre
     across = np.hypot(offsets[:, 0], offsets[:, 1])
     tilt = math.radians(camera.elevation)
     upright = np.abs(offsets[:, 2]) * math.cos(tilt) + across * abs(math.sin(tilt))

@@ -33,8 +33,10 @@ class ComparePage(Page):
 
     def __init__(self, bench: "Workbench") -> None:
         super().__init__(bench)
-        self._figures = TextPane(id="figures")
-        self._meshes: Listing[Both] = Listing(self.session.table("compare"), "In both", "main")
+        self._figures = TextPane("Differing settings, and figures", id="figures")
+        self._meshes: Listing[Both] = Listing(
+            self.session.table("compare"), "Chamfer by mesh", "main"
+        )
         self._view = MeshView(self.session)
         self.feed(lambda: self.session.compared, self._read, self._show, self._fail)
         self._scenes = self.feed(
@@ -51,15 +53,21 @@ class ComparePage(Page):
     def _read(self, ids: tuple[int, int]) -> tuple[RenderableType, Rows[Both]]:
         first, second = (get_run(self.workspace, run) for run in ids)
         ours, theirs = (dict(summarise(self.workspace, run).rows()) for run in ids)
-        settings: list[tuple[str | Text, ...]] = [
-            (Text(name, "warn"), *(Text(value[:LONGEST_VALUE] or "-", "warn") for value in pair))
-            for name, pair in differences(first, second).items()
-        ]
+        differing = differences(first, second)
+
+        def settings(in_both: bool, tone: str) -> list[tuple[str | Text, ...]]:
+            return [
+                tuple(Text(text[:LONGEST_VALUE] or "-", tone) for text in (f"≠ {name}", *pair))
+                for name, pair in differing.items()
+                if (name in first.spec.flat().keys() & second.spec.flat().keys()) == in_both
+            ]
+
         figures = facts(
             [
                 ("", *(Text(f"Run {run.id} · {run.title}", "key") for run in (first, second))),
-                *(settings or [("Settings", "the same", "the same")]),
+                *(settings(True, "warn") if differing else [("Settings", "same", "same")]),
                 *((title, ours.get(title, "-"), theirs.get(title, "-")) for title in ours | theirs),
+                *settings(False, "muted"),
             ]
         )
         left, right = (list_items(self.workspace, run) for run in ids)
@@ -73,9 +81,7 @@ class ComparePage(Page):
         return figures, Rows(columns, both, lambda pair: pair[0].name)
 
     def _show(self, found: tuple[RenderableType, Rows[Both]]) -> None:
-        self._figures.label("Compared", "differing settings first")
         self._figures.show(found[0])
-        self._meshes.title = "Chamfer, mesh by mesh"
         self._meshes.table.set_rows(found[1], "These runs have no mesh in common.")
 
     def _fail(self, cause: str) -> None:

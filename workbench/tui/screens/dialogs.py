@@ -4,14 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from rich.console import RenderableType
-from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 
 from meshwb.workbench.tui.session import TableState
-from meshwb.workbench.tui.text import sections, with_keys
+from meshwb.workbench.tui.text import sections, shell_line, with_keys
 from meshwb.workbench.tui.widgets.bars import Bar, key_button
 from meshwb.workbench.tui.widgets.canvas import Sheet
 from meshwb.workbench.tui.widgets.entry import Entry
@@ -87,7 +86,7 @@ def copy_command(app: App[Any], command: str) -> None:
     """Through the terminal (OSC 52), which works over SSH; and shown, for where that is off."""
     app.copy_to_clipboard(command)
     advice = "Sent to your terminal's clipboard. In tmux that needs `set -g set-clipboard on`."
-    shown = Text(command, overflow="fold")
+    shown = shell_line(command)
     app.push_screen(Notice("Command", sections(("", shown), ("", with_keys(advice)))))
 
 
@@ -134,6 +133,7 @@ class Picker(Dialog, Generic[T]):
         self.entry = Entry("", "type to find", changed=self.narrow, submitted=self.action_accept)
         self.table: Table[T] = Table(TableState())
         self.table.can_focus = False
+        self.table.styles.height = max(len(rows.rows) + 2, 3)
         self.table.no_match = "Nothing matches."
 
     def compose(self) -> ComposeResult:

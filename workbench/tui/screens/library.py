@@ -17,11 +17,11 @@ from meshwb.workbench.jobs.actions import survey
 from meshwb.workbench.jobs.names import find_class
 from meshwb.workbench.tui.background import Lane
 from meshwb.workbench.tui.cells import BLANK, number_cell
-from meshwb.workbench.tui.scenes import file_scene
+from meshwb.workbench.tui.scenes import files_scene
 from meshwb.workbench.tui.screens.dialogs import Prompt
 from meshwb.workbench.tui.screens.page import Page
 from meshwb.workbench.tui.screens.viewer import Sight
-from meshwb.workbench.tui.text import count, facts, notes
+from meshwb.workbench.tui.text import count, facts, from_home, notes
 from meshwb.workbench.tui.widgets.listing import Listing
 from meshwb.workbench.tui.widgets.mesh_view import MeshView, Scene
 from meshwb.workbench.tui.widgets.pane import Pane, TextPane
@@ -78,7 +78,9 @@ def _label(mesh: LibraryMesh) -> Cell:
 SOURCE_COLUMNS: tuple[Column[Source], ...] = (
     Column("Name", lambda source: Cell(source.name)),
     Column("Meshes", lambda source: number_cell(source.meshes), right=True),
-    Column("Where", lambda s: Cell("built in" if s.name == SAMPLES else str(s.path), "muted")),
+    Column(
+        "Where", lambda s: Cell("built in" if s.name == SAMPLES else from_home(s.path), "muted")
+    ),
 )
 MESH_COLUMNS: tuple[Column[LibraryMesh], ...] = (
     Column("Mesh", lambda mesh: Cell(mesh.name)),
@@ -103,7 +105,7 @@ class LibraryPage(Page):
     def __init__(self, bench: "Workbench") -> None:
         super().__init__(bench)
         self._sources: Listing[Source] = Listing(
-            self.session.table("sources"), "Data sets", "sources"
+            self.session.table("sources"), "Data sets", "sources", snug=True
         )
         self._source = self._sources.table.state.cursor or SAMPLES
         self._meshes: Listing[LibraryMesh] = Listing(
@@ -113,6 +115,7 @@ class LibraryPage(Page):
         self._picture = Pane(self._view, id="picture")
         self._facts = TextPane(id="facts")
         self._listed: tuple[list[LibraryMesh], Rows[LibraryMesh]] | None = None
+        self._victim: str | None = None
         self._timer: Timer | None = None
         self._surveyor = Lane(self, bench.complain_once)
 
@@ -155,14 +158,14 @@ class LibraryPage(Page):
         return self._listed[1], victim
 
     def _show_meshes(self, found: tuple[Rows[LibraryMesh], str | None]) -> None:
-        rows, victim = found
+        rows, self._victim = found
         if rows is not self._meshes.table.all:
             self._meshes.table.set_rows(rows, "No meshes here. Press `a` to add a folder.")
-        if victim is None and self.session.victim != DEFAULT_VICTIM:
+        if self._victim is None and self.session.victim != DEFAULT_VICTIM:
             self._use_victim(DEFAULT_VICTIM)
 
     def _read_preview(self, path: str | None) -> Scene | str:
-        return file_scene(Path(path)) if path else ""
+        return files_scene([Path(path)]) if path else ""
 
     def on_table_changed(self) -> None:
         source = self._sources.table.current
@@ -180,12 +183,12 @@ class LibraryPage(Page):
 
     def _survey(self, meshes: Sequence[LibraryMesh]) -> None:
         if paths := [mesh.path for mesh in meshes if not (mesh.prediction or mesh.problem)]:
-            self._surveyor.run(partial(survey, self.workspace, paths, self.session.victim))
+            self._surveyor.run(partial(survey, self.workspace, paths, self._victim))
 
     def action_survey(self) -> None:
         paths = [row.item.path for row in self._meshes.table.listed]
         self.bench.attempt(
-            partial(survey, self.workspace, paths, self.session.victim),
+            partial(survey, self.workspace, paths, self._victim),
             lambda run: self.bench.tell(
                 "The rows fill in as the worker gets to them." if run else "All are known already."
             ),
@@ -221,7 +224,8 @@ class LibraryPage(Page):
 
     def action_add(self) -> None:
         def added(source: Source) -> None:
-            self._sources.table.state.cursor = source.name
+            self._sources.table.state.wanted = source.name
+            self._sources.obey_state()
             self.bench.tell(f"Added {source.name}: {count(source.meshes, 'mesh', 'meshes')}")
 
         def add(path: str) -> None:
@@ -287,5 +291,5 @@ def _describe(mesh: LibraryMesh, victim: str) -> RenderableType:
         problems += health.problems
     elif not mesh.problem:
         rows.append(("Health", Text("asking the worker…", "muted")))
-    rows += [("Label", mesh.label or "none"), ("File", mesh.path)]
+    rows += [("Label", mesh.label or "none"), ("File", from_home(mesh.path))]
     return Group(*[notes(problems)] * bool(problems), facts(rows))

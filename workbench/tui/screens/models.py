@@ -31,7 +31,9 @@ class ModelsPage(Page):
 
     def __init__(self, bench: "Workbench") -> None:
         super().__init__(bench)
-        self._models: Listing[Card] = Listing(self.session.table("models"), "Models", "main")
+        self._models: Listing[Card] = Listing(
+            self.session.table("models"), "Models", "main", snug=True
+        )
         self._card = TextPane("Card", id="card")
         self.feed(
             lambda: None,
@@ -89,7 +91,7 @@ def _describe(card: Card) -> RenderableType:
     scores = [
         Text.assemble(
             f"{name:{width}.{width}} ",
-            (meter(right / total, 6), "accent"),
+            meter(right / total, 6, "accent"),
             (f" {right}/{total}", "muted"),
         )
         for name, (right, total) in card.per_class.items()

@@ -3,22 +3,25 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 from textual.actions import SkipAction
 from textual.app import ComposeResult
-from textual.containers import Container
+from textual.containers import Horizontal, Vertical
 
 from meshwb.core.errors import MeshwbError
 from meshwb.workbench.jobs.actions import submit
 from meshwb.workbench.jobs.forms import Draft, FormField, Kind, fields_of, form_fields
 from meshwb.workbench.jobs.planning import Plan, make_plan
+from meshwb.workbench.tui.scenes import files_scene
 from meshwb.workbench.tui.screens.dialogs import copy_command
 from meshwb.workbench.tui.screens.page import Page
-from meshwb.workbench.tui.text import count, duration, notes, sections, with_keys
+from meshwb.workbench.tui.text import count, duration, notes, shell_line, with_keys
 from meshwb.workbench.tui.widgets.form import Form
+from meshwb.workbench.tui.widgets.mesh_view import MOST_TILES, MeshView
 from meshwb.workbench.tui.widgets.pane import Pane, TextPane
 from meshwb.workbench.workspace.library import SAMPLES, list_sources
 
@@ -36,8 +39,6 @@ MESHES = FormField(
 )
 MOST_SHOWN = 12
 """More meshes than this are counted in the field, not listed."""
-LONGEST_COMMAND = 2000
-"""Characters of the command to draw. All of it is copied."""
 
 
 class FormPage(Page):
@@ -52,15 +53,24 @@ class FormPage(Page):
         self._about = TextPane(id="about")
         self._plan = TextPane("Plan", id="plan")
         self._many: list[str] = []
+        self._files: list[Path] = []
+        self._view = MeshView(self.session)
         self._queueing = False
+        self._preview = self.feed(
+            lambda: self._files[: self._view.room] if self._view.size else [],
+            lambda files: files_scene(files) if files else "",
+            self._view.show,
+            self._view.show,
+            stamp=bool,
+        )
         self._planner = self.feed(
             lambda: self._draft.model_copy(deep=True), self._read_plan, self._show_plan
         )
 
     def body(self) -> ComposeResult:
-        with Container(id="sheet"):
-            yield Pane(self._form, title=self.HEADING, id="form")
-            yield Container(self._about, self._plan, id="side")
+        with Horizontal():
+            yield Vertical(Pane(self._form, title=self.HEADING), self._about, self._plan)
+            yield Pane(self._view, title="Meshes", id="picture")
 
     @property
     def _draft(self) -> Draft:
@@ -96,6 +106,8 @@ class FormPage(Page):
         self._form.show(fields, plan.errors)
         self._plan.show(_describe(plan, {field.name: field.title for field in fields}))
         self._explain()
+        self._files = [entry.path for entry in plan.entries[:MOST_TILES]]
+        self._preview.refresh()
 
     def _explain(self) -> None:
         if field := self._form.field:
@@ -129,11 +141,11 @@ class FormPage(Page):
             except MeshwbError as error:
                 return {"": str(error)}
 
-        async def follow(outcome: list[int] | dict[str, str]) -> None:
+        def follow(outcome: list[int] | dict[str, str]) -> None:
             self._queueing = False
             if isinstance(outcome, list):
                 table = self.session.table("queue")
-                table.cursor, table.filter = str(outcome[0]), ""
+                table.wanted, table.filter = str(outcome[0]), ""
                 self.bench.call_later(self.bench.action_go, "queue")
                 return
             name, cause = next(iter(outcome.items()))
@@ -179,13 +191,10 @@ def _describe(plan: Plan, titles: dict[str, str]) -> RenderableType:
         outlook = notes((f"{titles.get(k, k)}: {cause}" for k, cause in plan.errors.items()), "bad")
     else:
         size = f" of {count(plan.meshes, 'mesh', 'meshes')}" if plan.meshes else ""
-        time = f"about {duration(plan.seconds)}" if plan.seconds else "timed once one has run"
+        time = f"about {duration(plan.seconds)}" if plan.seconds else "no estimate yet"
         outlook = Text.assemble(
             (f"{count(plan.jobs, 'run')}{size}", "bold"),
             (f" · {time} · ", "muted"),
             with_keys("`enter` queues"),
         )
-    command = Text(f"$ {plan.command}", overflow="fold")
-    command.truncate(LONGEST_COMMAND, overflow="ellipsis")
-    command.stylize("muted", 0, 1)
-    return sections(("", Group(outlook, command)))
+    return Group(outlook, shell_line(plan.command))

@@ -107,6 +107,9 @@ class Page(Screen[None]):
         self.enlarge(self.session.enlarged.get(self.NAME))
 
     def on_screen_resume(self) -> None:
+        for listing in self.query(Listing):
+            if listing.table.state.wanted:
+                listing.obey_state()
         self.reload()
 
     async def on_table_opened(self) -> None:

@@ -44,7 +44,7 @@ class QueuePage(RunPage):
 
     def __init__(self, bench: "Workbench") -> None:
         super().__init__(bench)
-        self._runs: Listing[Run] = Listing(self.session.table("queue"), "Runs", "main")
+        self._runs: Listing[Run] = Listing(self.session.table("queue"), "Runs", "main", snug=True)
         self._status, self._plots, self._view = Sheet(id="status"), Plots(), MeshView(self.session)
         self._curves = Pane(self._status, self._plots, title="Curves", id="curves")
         self._picture = Pane(self._view, id="picture")
@@ -52,6 +52,7 @@ class QueuePage(RunPage):
         self._pinned: tuple[int, str] | None = None
         self._watch: Watch | None = None
         self._watched: Subject = None
+        self._plotted: str | None = None
         self._owed: dict[Canvas, Callable[[], object]] = {}
 
         self.feed(lambda: None, self._read_runs, self._show_runs, self._runs.say)
@@ -86,8 +87,8 @@ class QueuePage(RunPage):
 
     def on_table_changed(self) -> None:
         self._watcher.refresh()
-        if self._watched == self._subject():
-            self._show_status()
+        if self._watch and not self._watch.followed and self._watched == self._subject():
+            self._show_plots()  # their place holds the run's state
 
     def poll(self) -> None:
         super().poll()
@@ -96,8 +97,9 @@ class QueuePage(RunPage):
     def _show_watch(self, watch: Watch | None) -> None:
         subject, self._watch = self._subject(), watch
         asked, self._watched = subject != self._watched, subject
-        self._show_status()
         self._log.show_lines(watch.log if watch else ())
+        if self.run and watch and watch.followed and watch.followed.name == self._plotted:
+            self._status.show(_status(self.run, watch))
         self._owed = {self._plots: self._show_plots, self._view: self._show_mesh}
         self._draw_owed(at_once=asked)
 
@@ -108,6 +110,9 @@ class QueuePage(RunPage):
 
     def _show_plots(self) -> None:
         watch, run = self._watch, self.run
+        self._plotted = watch.followed.name if watch and watch.followed else None
+        self._picture.display = not (run and run.kind == "train")
+        self._status.show(_status(run, watch) if run and watch else "")
         if watch is None or run is None:
             self._plots.show("Loss, success and curvature are drawn here as an attack runs.")
         else:
@@ -117,13 +122,6 @@ class QueuePage(RunPage):
         watch = self._watch
         self._picture.label(watch.followed.name if watch and watch.followed else "Mesh")
         self._view.show(watch.scene if watch and watch.scene else "")
-
-    def _show_status(self) -> None:
-        watch, run = self._watch, self.run
-        self._picture.display = not (run and run.kind == "train")
-        self._status.show(_status(run, watch) if run and watch else "")
-        if watch and not watch.followed:
-            self._show_plots()
 
     @property
     def mesh_name(self) -> str | None:
@@ -156,8 +154,11 @@ class QueuePage(RunPage):
 
     def action_pause(self) -> None:
         runs = self._unfinished()
-        act = queue.pause if any(run.active for run in runs) else queue.resume
-        self.bench.attempt(self.for_each(runs, act))
+        if not any(run.active for run in runs):
+            self.action_resume()
+        else:
+            said = f"Paused {named(runs)}."
+            self.bench.attempt(self.for_each(runs, queue.pause), lambda _: self.bench.tell(said))
 
     def action_resume(self) -> None:
         self.bench.attempt(self.for_each(self._unfinished(), queue.resume))
@@ -197,7 +198,8 @@ def _status(run: Run, watch: Watch) -> Text:
             ("▶ ", "accent"), (followed.name, "bold"), (f"  {' · '.join(parts)}", "muted")
         )
     if followed is None:
-        return Text()
+        state = state_cell(run.state)
+        return one_line((state.text, state.tone))
     state = state_cell(followed.state)
     return one_line(
         (state.text, state.tone),

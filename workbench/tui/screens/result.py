@@ -16,7 +16,16 @@ from meshwb.workbench.jobs.queue import Item, Run, get_run, list_items
 from meshwb.workbench.tui.cells import SIGNS, chamfer_cell, state_cell
 from meshwb.workbench.tui.scenes import heat_scene, read_pair, with_clean
 from meshwb.workbench.tui.screens.runs import RunPage
-from meshwb.workbench.tui.text import duration, facts, meter, notes, one_line, sections
+from meshwb.workbench.tui.text import (
+    duration,
+    facts,
+    from_home,
+    meter,
+    notes,
+    one_line,
+    sections,
+    shell_line,
+)
 from meshwb.workbench.tui.widgets.canvas import Sheet
 from meshwb.workbench.tui.widgets.listing import Listing
 from meshwb.workbench.tui.widgets.mesh_view import MeshView, Scene
@@ -34,7 +43,7 @@ COLUMNS: tuple[Column[Item], ...] = (
     Column("Called", lambda item: Cell(item.prediction or ""), optional=2),
     Column("Chamfer", chamfer_cell, right=True, optional=1),
 )
-CLASSES_SHOWN = 3
+CLASSES_SHOWN = 5
 DIGEST = 12
 """Hexadecimal digits shown of a hash."""
 
@@ -55,9 +64,10 @@ class ResultPage(RunPage):
     def __init__(self, bench: "Workbench") -> None:
         super().__init__(bench)
         self._run: Run | None = None
-        self._items: Listing[Item] = Listing(self.session.table("result"), "", "main")
+        self._items: Listing[Item] = Listing(self.session.table("result"), "", "main", snug=True)
         self._banner, self._view = Sheet(id="banner"), MeshView(self.session)
-        self._chances = TextPane("Class probabilities", id="classes")
+        self._chances = TextPane(id="classes")
+        self._chances.label("Class probabilities", "✓ label  ◎ target")
         self._cost = TextPane("Cost", id="cost")
         self._provenance = TextPane("Provenance", id="provenance")
         self.feed(lambda: self.session.inspected, self._read_run, self._show_run, self._fail)
@@ -72,10 +82,8 @@ class ResultPage(RunPage):
     def body(self) -> ComposeResult:
         yield self._banner
         with Horizontal():
-            yield Vertical(self._items, self._cost, id="left")
-            with Vertical():
-                yield Pane(self._view, id="picture")
-                yield Horizontal(self._chances, self._provenance, id="below")
+            yield Vertical(self._items, self._cost, self._provenance, id="left")
+            yield Vertical(Pane(self._view, id="picture"), self._chances)
 
     @property
     def run(self) -> Run | None:
@@ -163,7 +171,7 @@ def _classes(result: Result) -> RenderableType:
         index = result.classes.index(name)
         role = {result.target: " ◎", result.label: " ✓"}.get(name, "")
         bars = (
-            Text.assemble(f"{shares[index]:4.0%} ", (meter(shares[index], 7), tone), no_wrap=True)
+            Text.assemble(f"{shares[index]:4.0%} ", meter(shares[index], 7, tone), no_wrap=True)
             for shares, tone in ((before, "muted"), (after, "accent"))
         )
         grid.add_row(one_line(str(name), (role, "muted")), *bars)
@@ -178,8 +186,7 @@ def _cost(result: Result) -> RenderableType:
     shown["crossings"] = Text(f"{cost.clean_crossings:,} → {cost.crossings:,}")
     if cost.crossings > cost.clean_crossings:
         shown["crossings"].append(" ! new", "warn")
-    shown["dc"].append(f" floor {cost.dc_floor:.2g}", "muted")
-    del shown["clean_crossings"], shown["dc_floor"]
+    del shown["clean_crossings"]
     return sections(
         ("", facts((Distortion.model_fields[name].title or name, shown[name]) for name in shown)),
         ("", notes(result.notes)),
@@ -189,15 +196,17 @@ def _cost(result: Result) -> RenderableType:
 
 def _provenance(result: Result) -> RenderableType:
     origin = result.provenance
-    return facts(
-        [
-            ("Victim", f"{origin.victim}  sha256 {origin.victim_digest[:DIGEST]}"),
-            ("Mesh", f"{result.source}  sha256 {origin.mesh_digest[:DIGEST]}"),
-            ("Label", result.label + ("" if result.labelled else ", the clean prediction")),
-            ("Seed", str(origin.seed)),
-            ("Ran", f"{origin.created} on {origin.device}, {duration(result.seconds)}"),
-            ("Versions", ", ".join(f"{name} {number}" for name, number in origin.versions.items())),
-            ("Command", origin.command[:500]),
-            *((name, str(value)) for name, value in origin.spec.get("settings", {}).items()),
-        ]
+    rows = [
+        ("Victim", f"{origin.victim}, sha256 {origin.victim_digest[:DIGEST]}"),
+        ("Mesh", f"{from_home(result.source)}, sha256 {origin.mesh_digest[:DIGEST]}"),
+        ("Label", result.label + ("" if result.labelled else ", the clean prediction")),
+        ("Seed", str(origin.seed)),
+        ("Ran", f"{origin.created} on {origin.device}, {duration(result.seconds)}"),
+        ("Versions", ", ".join(f"{name} {number}" for name, number in origin.versions.items())),
+    ]
+    settings = [(name, str(value)) for name, value in origin.spec.get("settings", {}).items()]
+    return sections(
+        ("", facts(rows)),
+        ("Command", shell_line(origin.command)),
+        ("Settings", facts(settings) if settings else None),
     )

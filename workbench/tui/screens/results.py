@@ -13,7 +13,7 @@ from meshwb.workbench.jobs.summary import summarise
 from meshwb.workbench.tui.cells import RUN_COLUMNS, SIGNS
 from meshwb.workbench.tui.scenes import heat_scene, read_pair
 from meshwb.workbench.tui.screens.runs import NO_RUNS, RunPage
-from meshwb.workbench.tui.text import facts, notes, sections
+from meshwb.workbench.tui.text import facts, notes, sections, shell_line
 from meshwb.workbench.tui.widgets.listing import Listing
 from meshwb.workbench.tui.widgets.mesh_view import MeshView, Scene
 from meshwb.workbench.tui.widgets.pane import Pane, TextPane
@@ -22,11 +22,6 @@ from meshwb.workbench.tui.widgets.table import Rows
 if TYPE_CHECKING:
     from meshwb.workbench.tui.app import Workbench
 
-TILE = (26, 12)
-"""Columns and lines that one mesh of the gallery needs."""
-MOST_TILES = 12
-LONGEST_COMMAND = 500
-
 
 class ResultsPage(RunPage):
     NAME = "results"
@@ -34,7 +29,9 @@ class ResultsPage(RunPage):
 
     def __init__(self, bench: "Workbench") -> None:
         super().__init__(bench)
-        self._runs: Listing[Run] = Listing(self.session.table("results"), "Results", "main")
+        self._runs: Listing[Run] = Listing(
+            self.session.table("results"), "Results", "main", snug=True
+        )
         self._summary = TextPane("Summary", id="summary")
         self._view = MeshView(self.session)
         self.feed(lambda: None, self._read_runs, self._show_runs, self._runs.say)
@@ -42,7 +39,7 @@ class ResultsPage(RunPage):
             lambda: self.run, self._read_summary, self._summary.show, self._summary.show, stamp=bool
         )
         self._gallery = self.feed(
-            lambda: (self.run, self._tiles, self.session.heat_map),
+            lambda: (self.run, self._view.room, self.session.heat_map),
             self._read_gallery,
             self._view.show,
             self._view.show,
@@ -52,11 +49,6 @@ class ResultsPage(RunPage):
     def body(self) -> ComposeResult:
         yield self._runs
         yield Horizontal(self._summary, Pane(self._view, title="Attacked", id="picture"))
-
-    @property
-    def _tiles(self) -> int:
-        width, height = self._view.size
-        return min(max(width // TILE[0], 1) * max(height // TILE[1], 1), MOST_TILES)
 
     def _read_runs(self, _: None) -> Rows[Run]:
         runs = [run for run in list_runs(self.workspace) if run.done and run.kind != "train"]
@@ -69,13 +61,11 @@ class ResultsPage(RunPage):
         if run is None:
             return Text("Success and distortion appear here, with 95% intervals.", "muted")
         summary = summarise(self.workspace, run.id)
-        command = Text(command_of(run.spec), overflow="fold")
-        command.truncate(LONGEST_COMMAND, overflow="ellipsis")
         return sections(
             ("", notes(summary.warnings)),
             ("", facts(summary.rows())),
             ("", Text("Brackets hold 95% intervals.", "muted")),
-            ("Command", command),
+            ("Command", shell_line(command_of(run.spec))),
         )
 
     def _read_gallery(self, subject: tuple[Run | None, int, str]) -> Scene | str:

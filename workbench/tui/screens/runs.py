@@ -30,7 +30,7 @@ class RunPage(Page):
 
     @property
     def mesh_name(self) -> str | None:
-        """The result that the viewer starts at."""
+        """The result to start at, here and in the viewer."""
         return None
 
     def sight(self) -> Sight | None:
@@ -47,10 +47,11 @@ class RunPage(Page):
         if (run := self.run) is None:
             return
         if run.kind == "train":
-            self.session.table("models").cursor = run.victim
+            self.session.table("models").wanted = run.victim
             await self.bench.action_go("models")
         else:
             self.session.inspected = run.id
+            self.session.table("result").wanted = self.mesh_name
             await self.bench.action_go("result")
 
     async def action_clone(self) -> None:

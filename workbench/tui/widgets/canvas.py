@@ -87,9 +87,9 @@ class Sheet(Canvas):
         return [list(Segment.simplify(line)) for line in lines] or [[]]
 
     def paint(self, lines: list[Line]) -> None:
-        super().paint(lines)
-        if self._grows and len(lines) != self.size.height:
+        if self._grows and len(lines) != len(self._lines):
             self.refresh(layout=True)
+        super().paint(lines)
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         if width == self.size.width and self._lines:

@@ -112,7 +112,7 @@ class _Lines(Canvas):
         place, last = self._rows.index(form.field), len(self._rows) - height
         self._top = max(0, min(max(self._top, place - height + 2), place - 1, last))
         left = min(max(len(field.title) for field in form.fields), 20) + 5
-        self._box = range(left, left + max(min(width // 3, 40), 8))
+        self._box = range(left, left + max(min(width // 3, 32), 8))
         form.entry.styles.offset = (left, place - self._top)
         form.entry.styles.width = len(self._box)
 
@@ -133,14 +133,14 @@ class _Lines(Canvas):
                 f"{'▸' if here else ' '} {field.title}", "key" if here else "", self._box.start - 2
             ),
             (f"{arrows[0]} ", "key" if here else "faint"),
-            _fitted(typed or field.default, "bold" if typed else "muted", len(self._box)),
+            _fitted(typed or field.default, "bold" if typed else "none", len(self._box)),
             (f" {arrows[1]} ", "key" if here else "faint"),
         )
         line.stylize("resting", self._box.start, len(line) - 3)
         if error := form.errors.get(field.name):
             line.append(f"! {error}", "bad")
         else:
-            line.append(field.help, "muted" if here else "faint")
+            line.append(field.help, "none" if here else "muted")
         line.truncate(width, overflow="ellipsis", pad=True)
         return line
 

@@ -11,7 +11,9 @@ T = TypeVar("T")
 
 
 class Listing(Pane, Generic[T]):
-    def __init__(self, state: TableState, title: str, id: str | None = None) -> None:
+    def __init__(self, state: TableState, title: str, id: str, snug: bool = False) -> None:
+        """A snug box is only as tall as its rows, within what the style sheet allows."""
+        self._snug = snug
         self.table: Table[T] = Table(state)
         self.title = title
         self._filter = Entry(
@@ -27,6 +29,7 @@ class Listing(Pane, Generic[T]):
     def start_filter(self) -> None:
         self._filter.display = self._filter.can_focus = True
         self.screen.set_focus(self._filter)
+        self.on_table_changed()
 
     @property
     def filtering(self) -> bool:
@@ -45,18 +48,26 @@ class Listing(Pane, Generic[T]):
         self.table.state = state
         self.table.index = 0
         self.say("Loading…")
-        self._filter.value = state.filter
-        self._filter.display = bool(state.filter)
+        self.obey_state()
+
+    def obey_state(self) -> None:
+        """Catch up with what another page has put in the table's state."""
+        self._filter.value = self.table.state.filter
+        self._filter.display = bool(self._filter.value) or self._filter.has_focus
+        self.table.relist()
 
     def _leave_filter(self) -> None:
         if self.screen.focused is self._filter:
             self.screen.set_focus(self.table)
         self._filter.can_focus = False
         self._filter.display = bool(self._filter.value)
+        self.on_table_changed()
 
     def on_table_changed(self) -> None:
         listed, total = len(self.table.listed), len(self.table.all.rows)
         counts = [f"{listed:,} of {total:,}" if listed != total else f"{total:,}"] * (total > 1)
         if marked := len(self.table.marked):
             counts.append(f"{marked:,} marked")
+        if self._snug:
+            self.styles.height = (total or 2) + 3 + self.filtering
         self.label(self.title, " · ".join(counts))

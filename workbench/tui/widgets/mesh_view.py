@@ -18,6 +18,10 @@ from meshwb.workbench.tui.text import centred
 from meshwb.workbench.tui.themes import LOOKS
 from meshwb.workbench.tui.widgets.canvas import Canvas
 
+TILE = (26, 11)
+"""Columns and lines that one mesh of a gallery needs."""
+MOST_TILES = 12
+
 
 @dataclass(frozen=True)
 class Scene:
@@ -43,6 +47,12 @@ class MeshView(Canvas):
         """Show meshes, or a message in their place."""
         self.scene = scene
         self.redraw()
+
+    @property
+    def room(self) -> int:
+        """How many meshes can be made out side by side."""
+        width, height = self.size
+        return min(max(width // TILE[0], 1) * max(height // TILE[1], 1), MOST_TILES)
 
     def look_from(self, camera: Camera) -> None:
         self._session.camera = camera
@@ -106,7 +116,7 @@ def _grid(
 
 def _key(name: str, top: float, width: int, paint: Paint | None, console: Console) -> Line:
     muted = console.get_style("muted")
-    left, right = f"{name} 0 ", f" {top:.2g}"
+    left, right = f"{name} 0 ", f" {top:.2g}+"
     bar = max(min(width - len(left) - len(right) - 2, 30), 3)
     left = left.rjust((width - bar + len(left) - len(right)) // 2)
     return [Segment(left, muted), *heat_bar(bar, paint), Segment(right, muted)]

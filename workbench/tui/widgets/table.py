@@ -9,7 +9,6 @@ from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
-from textual.geometry import Size
 from textual.message import Message
 
 from meshwb.workbench.tui.drawing.meshes import Line
@@ -125,12 +124,10 @@ class Table(Canvas, Generic[T], can_focus=True):
         return [row.item for row in self.listed[self._top : self._top + self.page]]
 
     def set_rows(self, rows: Rows[T], empty: str) -> None:
-        if len(rows.rows) != len(self.all.rows):
-            self.refresh(layout=True)
         self.all, self.empty = rows, empty
-        self._relist()
+        self.relist()
 
-    def _relist(self) -> None:
+    def relist(self) -> None:
         """List the rows that the state asks for, with the cursor's row on the same line."""
         state = self.state
         rows = self.all.sorted_by(state.sort)
@@ -139,6 +136,8 @@ class Table(Canvas, Generic[T], can_focus=True):
             part = word[1:] if unwanted else word
             rows = [row for row in rows if (part in row.words) != unwanted]
         self.listed = rows[::-1] if state.descending else rows
+        if state.wanted and any(row.key == state.wanted for row in rows):
+            state.cursor, state.wanted = state.wanted, None
         keys = (index for index, row in enumerate(self.listed) if row.key == state.cursor)
         index = next(keys, self.index)
         self._top += index - self.index
@@ -158,12 +157,12 @@ class Table(Canvas, Generic[T], can_focus=True):
         """List the rows that hold every word, and none that is written `-word`."""
         if text != self.state.filter:
             self.state.filter, self.index = text, 0
-            self._relist()
+            self.relist()
 
     def sort(self, title: str | None, descending: bool = False) -> None:
         self.state.sort, self.state.descending = title, descending
         self.state.cursor, self.index = None, 0
-        self._relist()
+        self.relist()
 
     def sort_by_neighbour(self, step: int) -> None:
         titles = [None, *(column.title for column, _, _ in self._spans)]
@@ -174,9 +173,6 @@ class Table(Canvas, Generic[T], can_focus=True):
         keys, marks = {row.key for row in rows}, self.state.marks
         self.state.marks = marks - keys if keys <= marks else marks | keys
         self.move(0)
-
-    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
-        return 1 + len(self.all.rows) if self.all.rows else 3
 
     def draw(self, width: int, height: int) -> list[Line]:
         console = self.app.console
@@ -233,7 +229,7 @@ class Table(Canvas, Generic[T], can_focus=True):
             return sum(min(room, widest) + GAP for room in rooms.values()) - GAP - width
 
         for index in sorted(rooms, key=lambda index: -columns[index].optional):
-            if columns[index].optional and excess(18) > 0:
+            if columns[index].optional and excess(20) > 0:
                 del rooms[index]
         widest = next((room for room in range(width, 1, -1) if excess(room) <= 0), 1)
         return [(columns[index], index, min(room, widest)) for index, room in rooms.items()]
