@@ -31,6 +31,9 @@ NETWORKS = {"pointnet": PointNet, "pointnet2": PointNet2, "dgcnn": DGCNN}
 CHECKPOINT, CHECKPOINT_FORMAT = "training.safetensors", "1"
 SECONDS_BETWEEN_REPORTS, SECONDS_BETWEEN_CHECKPOINTS = 0.5, 60.0
 
+DOUBLINGS = {"pointnet": (0.5, 0.75), "pointnet2": (0.35, 0.85, 0.97), "dgcnn": (0.55, 0.83, 0.96)}
+"""The shares of a run at which clouds double in size, to end with all their points."""
+FEWEST_POINTS = 128
 WEIGHT_DECAY = 0.05
 WARM_UP = 0.05
 """The share of the steps over which the learning rate rises."""
@@ -114,7 +117,7 @@ class _Run:
         reported = saved = time.monotonic()
         results = []
         for rows in self._batches_left():
-            points = _points_at(self.step / self.steps, self.settings.points)
+            points = _points_at(self.step / self.steps, self.settings)
             results.append(self._learn(rows, points))
             now = time.monotonic()
             if self.step % self.batches and now - reported < SECONDS_BETWEEN_REPORTS:
@@ -202,10 +205,9 @@ class _Run:
         self.step = int(metadata["step"])
 
 
-def _points_at(progress: float, points: int) -> int:
-    """A quarter of the points for half of the run, then half of them, and all at the end."""
-    divisor = 4 if progress < 0.5 else 2 if progress < 0.75 else 1
-    return max(points // divisor, min(points, 128))
+def _points_at(progress: float, settings: TrainSettings) -> int:
+    halvings = sum(progress < share for share in DOUBLINGS[settings.architecture])
+    return max(settings.points >> halvings, min(settings.points, FEWEST_POINTS))
 
 
 def _augmented(clouds: Tensor, points: int) -> Tensor:

@@ -4,10 +4,9 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from meshwb.models.networks.layers import Layer, Network, head, one_of_each
-from meshwb.models.networks.primitives import nearest_neighbours, strongest_neighbours, take
+from meshwb.models.networks.primitives import linear, nearest_neighbours, strongest_neighbours, take
 
 _Layer = partial(Layer, slope=0.2, bias=False)
 
@@ -31,9 +30,9 @@ class EdgeConvolution(nn.Module):
             sample = torch.cat([take(rows, one_of_each(near)) - rows, rows], dim=2)
         weight, bias = self.layer.affine(sample)
         of_offset, of_point = weight.chunk(2, dim=1)
-        offers = functional.linear(rows, of_offset)
+        offers = linear(rows, of_offset)
         best = offers.gather(1, strongest_neighbours(offers, near))
-        return self.layer.rectify(best + functional.linear(rows, of_point - of_offset, bias))
+        return self.layer.rectify(best + linear(rows, of_point - of_offset, bias))
 
 
 class DGCNN(Network):

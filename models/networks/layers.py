@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from meshwb.models.networks.primitives import Channels, on_cpu
+from meshwb.models.networks.primitives import Channels, linear, on_cpu
 from meshwb.models.networks.products import frozen_dense, max_product
 
 
@@ -31,8 +31,8 @@ class Layer(nn.Module):
         bias: bool = True,
     ) -> None:
         super().__init__()
-        linear = nn.Linear(inputs, outputs, bias)
-        self.weight, self.bias = linear.weight, linear.bias
+        initial = nn.Linear(inputs, outputs, bias)
+        self.weight, self.bias = initial.weight, initial.bias
         self.norm = nn.BatchNorm1d(outputs) if norm_key else None
         self.key, self.norm_key, self.kernel_axes, self.slope = key, norm_key, kernel_axes, slope
         self._folded: Channels | None = None
@@ -43,7 +43,7 @@ class Layer(nn.Module):
         if self._folded and rows.ndim > 2 and on_cpu(rows):
             mapped = frozen_dense(flat, self._folded, self.bias, self.slope)
         else:
-            mapped = functional.linear(flat, self.weight, self.bias)
+            mapped = linear(flat, self.weight, self.bias)
             mapped = self.rectify(mapped if self.norm is None else self.norm(mapped))
         return mapped.unflatten(0, rows.shape[:-1]) if rows.ndim > 2 else mapped
 
@@ -70,9 +70,9 @@ class Layer(nn.Module):
         if batch is not None:
             batch = batch.flatten(0, -2)
             centre, running = batch.mean(dim=0), (mean, variance)
-            spread = batch - centre
+            spread = (batch - centre).T
             mean = functional.linear(centre, weight, self.bias)
-            variance = (weight @ (spread.T @ spread / len(batch)) * weight).sum(dim=1).relu()
+            variance = (weight @ linear(spread, spread) * weight).sum(dim=1).relu() / len(batch)
             for kept, seen in zip(running, (mean, variance), strict=True):
                 kept.lerp_(seen.detach(), norm.momentum)
         scale = norm.weight * (variance + norm.eps).rsqrt()

@@ -1,4 +1,4 @@
-"""Products and choices made without autograd: the only code that differs by device.
+"""Products, winners, neighbours and farthest points: the only code that differs by device.
 
 A CPU runs compiled loops. Any other device runs tensor operations that never wait for the host,
 on as many groups at a time as keep their temporary tensors small.
@@ -160,6 +160,15 @@ def strongest_neighbours(values: Tensor, neighbours: Tensor) -> Tensor:
     return torch.cat([near.gather(2, take(rows, near).argmax(dim=2)) for rows, near in parts])
 
 
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`functional.linear`, but in bfloat16 for a wide `weight` that a CPU with it is training."""
+    learning = weight.requires_grad and torch.is_grad_enabled() and weight.dtype == torch.float32
+    if not (learning and weight.shape[1] >= 64 and rows.is_cpu and _has_bfloat16(rows)):
+        return functional.linear(rows, weight, bias)
+    mapped = functional.linear(rows.bfloat16(), weight.bfloat16()).float()
+    return mapped if bias is None else mapped.add_(bias)
+
+
 def take(rows: Tensor, indices: Tensor) -> Tensor:
     """(B, N, K) rows, (B, ...) indices into each group -> (B, ..., K). Differentiable."""
     flat = flat_indices(indices.flatten(1), rows.shape[1]).flatten()
@@ -172,6 +181,8 @@ def flat_indices(indices: Tensor, size: int) -> Tensor:
 
 
 def _has_bfloat16(tensor: Tensor) -> bool:
+    if tensor.is_cpu:
+        return "+avx512bf16" in tiles.FEATURES
     return tensor.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
 
 

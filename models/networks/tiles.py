@@ -16,8 +16,9 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+FEATURES = get_host_cpu_features().split(",")
 ROWS = 4
-LANES = 64 if "+avx512bw" in get_host_cpu_features() else 16
+LANES = 64 if "+avx512bw" in FEATURES else 16
 
 
 def panels(weight: NDArray[Any]) -> NDArray[Any]:

@@ -37,7 +37,7 @@ def test_inexact_winners_change_little(name, device):
     rough_scores, rough_gradient = scores_and_gradient(fast, clouds, exact=False)
     assert (rough_scores - scores).abs().max() < 0.02 * scores.std()
     agreement = torch.cosine_similarity(rough_gradient.flatten(), gradient.flatten(), dim=0)
-    assert agreement > (0.95 if device == "cpu" else 0.6)
+    assert agreement > (0.95 if primitives.on_cpu(clouds) else 0.6)
 
 
 @pytest.mark.parametrize("name", NETWORKS)
