@@ -1,7 +1,14 @@
 """The command line."""
 
+import sys
+
+INTERRUPTED = 130
+
 
 def main() -> None:
-    from meshwb.workbench.cli.app import run
+    try:
+        from meshwb.workbench.cli.app import run
 
-    run()
+        run()
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -8,7 +8,8 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn
 from rich.table import Column
 
 from meshwb.core.errors import MeshwbError
-from meshwb.workbench.cli.common import INTERRUPTED, err, plain, say
+from meshwb.workbench.cli import INTERRUPTED
+from meshwb.workbench.cli.common import err, plain, say
 from meshwb.workbench.jobs.estimate import duration
 from meshwb.workbench.jobs.launch import revive
 from meshwb.workbench.jobs.queue import Run, select_runs

@@ -1,5 +1,6 @@
 """Looking after a workspace: `doctor`, `disk`, `sessions` and `worker`."""
 
+import signal
 from dataclasses import asdict
 from typing import Annotated
 
@@ -111,7 +112,7 @@ def worker(
     if stop:
         say("The worker has stopped." if launch.stop_worker(here) else "No worker is running.")
         return
-    from meshwb.workbench.jobs.processes import start_fork_server
+    from meshwb.workbench.jobs.processes import exit_on, start_fork_server
     from meshwb.workbench.jobs.supervisor import serve
 
     with launch.worker_lock(here) as lock:
@@ -119,6 +120,7 @@ def worker(
             raise MeshwbError("this workspace has a worker; `meshwb worker --stop` ends it")
         cores = processes or launch.default_processes()
         say(f"Working on {here.root} with {cores} core{'s' * (cores > 1)}.")
+        exit_on(signal.SIGTERM, signal.SIGHUP)
         start_fork_server()
         serve(here, cores, launch.idle_seconds() if idle is None else idle)
     launch.revive(here)

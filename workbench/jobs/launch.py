@@ -107,7 +107,7 @@ def publish_status(workspace: Workspace, status: WorkerStatus) -> None:
 
 def start_worker(workspace: Workspace) -> None:
     """Start a worker that outlives this process and its terminal, unless there is one."""
-    default_processes(), idle_seconds()  # a bad setting is reported here, where it is seen
+    idle_seconds()  # a bad setting is reported here, where it is seen
     log = log_file(workspace, None)
     try:
         with worker_lock(workspace) as lock:
@@ -148,8 +148,12 @@ def stop_worker(workspace: Workspace) -> bool:
 
 
 def revive(workspace: Workspace) -> bool:
-    """Start a worker if work waits for one, and say whether that was needed."""
-    needed = not worker_lives(workspace) and work_waits(workspace)
+    """Start a worker if work waits for one, and say whether that was needed.
+
+    With MESHWB_PROCESSES=0, as on a cluster's login node, that is left to `meshwb worker`.
+    """
+    allowed = _setting("MESHWB_PROCESSES") != 0
+    needed = allowed and not worker_lives(workspace) and work_waits(workspace)
     if needed:
         start_worker(workspace)
     return needed

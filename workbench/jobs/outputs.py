@@ -9,18 +9,11 @@ from meshwb.core.data.atomic import atomic_write
 from meshwb.core.data.datasets import Entry
 from meshwb.core.errors import InputError
 from meshwb.workbench.workspace.results import ATTACKED, CLEAN, Result
+from meshwb.workbench.workspace.store import file_identity
 
 
 def _destinations(out: Path, name: str) -> dict[str, Path]:
     return {ATTACKED: out / f"{name}.obj", CLEAN: out / "clean" / f"{name}.obj"}
-
-
-def _identity(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
 
 
 def check_out_folder(out: Path, entries: Sequence[Entry]) -> None:
@@ -32,9 +25,9 @@ def check_out_folder(out: Path, entries: Sequence[Entry]) -> None:
         raise InputError(existing, "cannot be written to")
     if existing != out:
         return
-    outputs = {_identity(path) for e in entries for path in _destinations(out, e.name).values()}
+    outputs = {file_identity(path) for e in entries for path in _destinations(out, e.name).values()}
     for entry in entries if outputs - {None} else ():
-        if (identity := _identity(entry.path)) and identity in outputs:
+        if (identity := file_identity(entry.path)) and identity in outputs:
             raise InputError(
                 entry.path, "is an input and would be overwritten: choose another folder"
             )

@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import pkgutil
 import signal
+import sys
 from contextlib import suppress
 from multiprocessing import forkserver
 from typing import Any
@@ -27,7 +28,16 @@ def start_fork_server() -> None:
     """Let it begin its imports. This returns at once."""
     os.environ.update(dict.fromkeys(THREAD_LIMITS, "1"))
     _context.set_forkserver_preload([RUNNER])
+    ours = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited: Ctrl-C is for the worker alone
     forkserver.ensure_running()
+    signal.signal(signal.SIGINT, ours)
+
+
+def exit_on(*numbers: signal.Signals) -> None:
+    """End on these signals by way of every `finally`, unless they are ignored, as under nohup."""
+    for number in numbers:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: sys.exit())
 
 
 def _enter(*arguments: Any) -> None:

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import pickle
 import signal
-import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -18,6 +17,7 @@ import torch
 from meshwb.core.attacks.run import batch_size
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.workbench.jobs.messages import Ending, Fault, Onward, Order, Reply, Stage
+from meshwb.workbench.jobs.processes import exit_on
 from meshwb.workbench.jobs.stages import attack, cache, evaluate, survey, train
 from meshwb.workbench.jobs.stages.context import Context, VictimError
 from meshwb.workbench.workspace.live import append_log
@@ -43,8 +43,7 @@ def devices() -> dict[str, int]:
 
 
 def serve(workspace: Workspace, device: str, connection: Connection, memory: c_longlong) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the worker decides when this ends
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    exit_on(signal.SIGTERM)
     threading.Thread(target=_watch, args=(device, memory), daemon=True).start()
     if device.startswith("cuda"):
         with suppress(RuntimeError):  # the first order meets it again, and reports it
@@ -85,9 +84,9 @@ def answer(workspace: Workspace, order: Order) -> Reply:
     except VictimError as error:
         return Fault("victim", str(error))
     except OSError as error:  # trouble with an input is an InputError, so this is with an output
-        return Fault(
-            "storage", f"{error.filename or 'a file'} cannot be written: {error.strerror or error}"
-        )
+        place = error.filename or "the workspace or the --out folder"
+        advice = f"once that is mended, `meshwb retry {order.run.id}` goes on"
+        return Fault("storage", f"cannot write to {place}: {error.strerror or error}; {advice}")
     except MeshwbError as error:
         if isinstance(error, InputError) and order.stage != "attack":
             return [Ending("refused", str(error))]

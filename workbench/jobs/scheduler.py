@@ -137,8 +137,8 @@ class Scheduler:
             parallel = 1 if stage == "train" else self.cores
             if item := ledger.claim(self.workspace, run, device, parallel):
                 self.jobs.append(Job(run, item, device, stage, self.devices[device]))
-                if device != CPU:
-                    self._start(device, unless_any=True)
+                if device != CPU and all(each.device != device for each in self.processes):
+                    self._start(device)  # so that it is ready when its batch is
             else:
                 self._unclaimed.remove(run)
             return True
@@ -162,23 +162,33 @@ class Scheduler:
         return self.cores - taken + any(job.stage == "survey" for job in jobs)
 
     def _dispatch(self) -> None:
+        at_work = [job for job in self.jobs if job.process]
+        free, lanes_in_use = self._free_cores(at_work), {job.lane for job in at_work}
+        tried = set()
         for job in self.jobs:
             if job.process:
                 continue
-            at_work = [other for other in self.jobs if other.process]
-            if job.lane == CPU:
-                needed = self._cores_for(job.stage, CPU)
-                if job.stage == "survey" or needed <= self._free_cores(at_work):
+            if job.stage == "survey":
+                self._send([job], threads=1)
+            elif job.lane == CPU:
+                if (needed := self._cores_for(job.stage, CPU)) <= free:
                     self._send([job], threads=needed)
-            elif all(other.lane != job.lane for other in at_work) and (batch := self._batch(job)):
-                self._send(batch, threads=self.cores)
+                    free -= needed
+            elif job.lane not in lanes_in_use and job.run.id not in tried:
+                tried.add(job.run.id)
+                if batch := self._batch(job):
+                    self._send(batch, threads=self.cores)
+                    lanes_in_use.add(job.lane)
 
     def _batch(self, first: Job) -> list[Job]:
         """The jobs to send with `first`, or none while it pays to wait for more."""
         kin = [job for job in self.jobs if job.run.id == first.run.id]
         size = min(first.most_in_batch, self._batch_caps.get(first.run.id, first.most_in_batch))
-        batch = [job for job in kin if job.stage == first.stage and not job.process][:size]
-        filling = len(batch) < size and any(job.stage == "prepare" for job in kin)
+        batch = [job for job in kin if job.stage == first.stage][:size]
+        more = any(job.stage == "prepare" for job in kin) or any(
+            run.id == first.run.id for run in self._unclaimed
+        )
+        filling = first.stage == "attack" and len(batch) < size and more
         return [] if filling and time.monotonic() - first.since < BATCH_PATIENCE else batch
 
     def _send(self, batch: list[Job], threads: int) -> None:
@@ -190,9 +200,7 @@ class Scheduler:
         items, loads = [job.item for job in batch], [job.load for job in batch if job.load]
         process.send(Order(first.stage, first.run, items, loads, first.lane, threads))
 
-    def _start(self, device: str, unless_any: bool = False) -> Process:
-        if unless_any and (found := [each for each in self.processes if each.device == device]):
-            return found[0]
+    def _start(self, device: str) -> Process:
         self.processes.append(Process(self.workspace, device))
         return self.processes[-1]
 
@@ -208,8 +216,8 @@ class Scheduler:
         if reply is None:
             self.processes.remove(process)
             reply = _death(process.bury())
-        elif isinstance(reply, Fault) and process.device != CPU:
-            self._retire(process)  # after an error, a CUDA context may never work again
+        elif isinstance(reply, Fault) and "CUDA" in reply.cause:
+            self._retire(process)  # after such an error, its context may never work again
         for job in batch:
             job.process = None
         if isinstance(reply, Fault):

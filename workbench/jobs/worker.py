@@ -1,18 +1,51 @@
-"""The worker's life: `python -m meshwb.workbench.jobs.worker WORKSPACE`, as `launch` starts it."""
+"""The worker's life: `python -m meshwb.workbench.jobs.worker WORKSPACE`, as `launch` starts it.
+
+Little is imported before the fork server starts, since the first step waits for its imports.
+"""
 
 import os
+import signal
+import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from meshwb.workbench.jobs.processes import start_fork_server
+from meshwb.core.errors import MeshwbError
+from meshwb.workbench.jobs.processes import exit_on, start_fork_server
+
+
+@contextmanager
+def _heir(root: Path) -> Iterator[None]:
+    """Have a new worker started if this one is killed within the block.
+
+    A shell waits for a line from this process. Reading none, it knows of a sudden death.
+    """
+    successor = [sys.executable, "-P", "-m", "meshwb.workbench.jobs.launch", str(root)]
+    command = ["/bin/sh", "-c", 'read line || exec "$@"', "heir", *successor]
+    shell = subprocess.Popen(command, stdin=subprocess.PIPE)
+    try:
+        yield
+    finally:
+        shell.communicate(b"\n")
 
 
 def main() -> None:
-    start_fork_server()  # before all else: its import of torch is what the first step waits for
+    root, lock = Path(sys.argv[1]), int(os.environ.pop("MESHWB_WORKER_LOCK"))
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    exit_on(signal.SIGTERM)
+    try:
+        with _heir(root):
+            start_fork_server()
+            from meshwb.workbench.jobs import launch, supervisor
+            from meshwb.workbench.workspace.store import Workspace
 
-    from meshwb.workbench.jobs.supervisor import serve_detached
-
-    serve_detached(Path(sys.argv[1]), int(os.environ.pop("MESHWB_WORKER_LOCK")))
+            workspace = Workspace(root)
+            supervisor.serve(workspace, launch.default_processes(), launch.idle_seconds())
+        os.close(lock)
+        launch.revive(workspace)  # for work queued by someone who still saw the lock held
+    except MeshwbError as error:
+        sys.exit(f"the worker stopped: {error}")
 
 
 if __name__ == "__main__":

@@ -45,6 +45,15 @@ def file_stamp(path: str | Path) -> str | None:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_mode}"
 
 
+def file_identity(path: Path) -> tuple[int, int] | None:
+    """What is the same for all names of one file, or None when there is no such file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
 class Workspace:
     """Shared freely between threads and processes.
 
@@ -145,6 +154,8 @@ class Workspace:
         try:
             yield
         except sqlite3.DatabaseError as error:
+            if not os.access(self.root, os.W_OK) and self.root.exists():
+                raise StorageError(f"{self.root}: this workspace is read-only ({error})") from error
             raise StorageError(f"{self.database}: {error}") from error
         except UnicodeEncodeError as error:
             raise InputError(error.object, "this name is not UTF-8 text: rename it") from error

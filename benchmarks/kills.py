@@ -1,0 +1,149 @@
+"""Kill the worker, its processes and a waiting command at random while a queue runs.
+
+The baseline is the same meshes attacked undisturbed. No result may be lost, made twice or
+differ from the baseline's, and no run may be left stuck. Each killed worker costs an import of
+torch, so the 200 kills take some minutes.
+"""
+
+import argparse
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from meshwb.workbench.jobs import actions
+from meshwb.workbench.jobs.forms import Draft
+from meshwb.workbench.jobs.launch import stop_worker, worker_status
+from meshwb.workbench.jobs.planning import make_plan
+from meshwb.workbench.jobs.queue import get_run, list_items, list_runs, work_waits
+from meshwb.workbench.workspace.results import ATTACKED, RESULT, is_sound
+from meshwb.workbench.workspace.store import Workspace
+from meshwb.workbench.workspace.victims import DEFAULT_VICTIM
+
+TINY = {"steps": "3", "rounds": "1", "handles": "16", "device": "cpu"}
+TARGETS = {"worker": 2, "its whole group": 1, "fork server": 1, "process": 10, "command": 4}
+"""How often each is picked."""
+LONGEST_GAP = 0.6
+STUCK_SECONDS = 120
+
+
+def submit(workspace: Workspace, victim: str) -> int:
+    draft = Draft(meshes=["samples"], values=TINY | {"victim": victim})
+    return actions.submit(workspace, make_plan(workspace, draft))[0]
+
+
+def start_waiting(workspace: Workspace) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-m", "meshwb", "wait", "--workspace", str(workspace.root)]
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def drain(workspace: Workspace) -> None:
+    """Wait, with no help to the worker, until the queue is empty or has stopped moving."""
+    revision, moved = workspace.revision(), time.monotonic()
+    while work_waits(workspace) and time.monotonic() - moved < STUCK_SECONDS:
+        time.sleep(0.2)
+        if revision != (revision := workspace.revision()):
+            moved = time.monotonic()
+
+
+def victims_of(target: str, workspace: Workspace, command: int) -> list[psutil.Process]:
+    if target == "command":
+        return [psutil.Process(command)]
+    if (status := worker_status(workspace)) is None:
+        return []
+    worker = psutil.Process(status.pid)
+    servers = [each for each in worker.children() if "forkserver" in " ".join(each.cmdline())]
+    processes = [process for server in servers for process in server.children()]
+    return {
+        "worker": [worker],
+        "its whole group": [*worker.children(recursive=True), worker],
+        "fork server": servers,
+        "process": random.sample(processes, min(len(processes), 1)),
+    }[target]
+
+
+def identities(workspace: Workspace) -> dict[Path, tuple[int, int]]:
+    """For each result on disk, what would change if it were written again."""
+    files = workspace.runs.glob(f"*/results/*/{RESULT}")
+    return {file: (file.stat().st_ino, file.stat().st_mtime_ns) for file in files}
+
+
+def measure(workspace: Workspace, victim: str, wanted: int) -> bool:
+    began = time.monotonic()
+    baseline = submit(workspace, victim)
+    drain(workspace)
+    expected = {
+        item.name: (item.folder / ATTACKED).read_bytes()
+        for item in list_items(workspace, baseline)
+        if item.folder
+    }
+    calm = (time.monotonic() - began) / get_run(workspace, baseline).total
+
+    began, command, seen = time.monotonic(), start_waiting(workspace), identities(workspace)
+    kills: Counter[str] = Counter()
+    while kills.total() < wanted:
+        if sum(run.active for run in list_runs(workspace)) < 2:
+            submit(workspace, victim)
+        if command.poll() is not None:
+            command = start_waiting(workspace)
+        time.sleep(random.uniform(0, LONGEST_GAP))
+        seen = identities(workspace) | seen
+        [target] = random.choices(list(TARGETS), list(TARGETS.values()))
+        starting = (status := worker_status(workspace)) is None or not status.processes
+        if starting and random.random() < 0.9:  # or else most kills would meet an import
+            continue
+        with suppress(psutil.NoSuchProcess):
+            doomed = victims_of(target, workspace, command.pid)
+            for process in doomed:
+                process.kill()
+            kills[target] += bool(doomed)
+    command.kill()
+    command = start_waiting(workspace)  # after its whole group, only a command starts a worker
+    drain(workspace)
+    command.kill()
+
+    runs = [run for run in list_runs(workspace) if run.id != baseline]
+    items = [item for run in runs for item in list_items(workspace, run.id)]
+    sound = [(item.name, item.folder) for item in items if item.folder and is_sound(item.folder)]
+    now = identities(workspace)
+    faults = {
+        "results lost or made twice": sum(now.get(file) != seen[file] for file in seen),
+        "meshes without a sound result": len(items) - len(sound),
+        "results unlike the baseline's": sum(
+            (folder / ATTACKED).read_bytes() != expected[name] for name, folder in sound
+        ),
+        "runs stuck": sum(not run.finished for run in runs),
+    }
+    print(f"{kills.total()} kills:", ", ".join(f"{count} {name}" for name, count in kills.items()))
+    print(f"{len(items)} meshes in {len(runs)} runs")
+    print(f"{(time.monotonic() - began) / len(items):.2f} s a mesh; undisturbed {calm:.2f} s")
+    for name, count in faults.items():
+        print(f"{name}: {count}")
+    return not any(faults.values())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--victim", default=DEFAULT_VICTIM)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    random.seed(options.seed)
+    os.environ.setdefault("MESHWB_PROCESSES", "2")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        workspace = Workspace.open(Path(folder))
+        try:
+            sys.exit(not measure(workspace, options.victim, options.kills))
+        finally:
+            stop_worker(workspace)
+
+
+if __name__ == "__main__":
+    main()
