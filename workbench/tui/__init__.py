@@ -8,6 +8,7 @@ from meshwb.workbench.workspace.store import Workspace
 
 THREAD_SWITCH = 0.001
 """Seconds that a key may wait each time a background thread holds the interpreter."""
+COLLECTION = (10_000, 10, 100)
 
 
 def run(workspace: Workspace, session: str = DEFAULT_SESSION) -> None:
@@ -15,7 +16,8 @@ def run(workspace: Workspace, session: str = DEFAULT_SESSION) -> None:
     from meshwb.workbench.tui.app import Workbench
 
     sys.setswitchinterval(THREAD_SWITCH)
-    gc.freeze()  # so that no collection stalls a key by walking the imported modules
+    gc.freeze()  # no collection should stall a key by walking every module, or every row
+    gc.set_threshold(*COLLECTION)
     wanted: str | None = session
     while wanted is not None:
         app = Workbench(workspace, wanted)

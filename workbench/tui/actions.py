@@ -98,7 +98,7 @@ COPY = Action("y", "copy", "Copy the command that repeats this run", "results RU
 COMPARE = Action("d", "compare", "Compare two runs", "diff RUN RUN", "compare")
 RETRY = Action("r", "retry", "Retry what failed or was cancelled", "retry RUN", "retry")
 DELETE = Action("D", "delete", "Delete the run and its results", "delete RUN")
-EXPORT = Action("e", "export", "Export the attacked meshes", "results RUN --out DIR", "export")
+EXPORT = Action("e", "export", "Export the attacked meshes", "export RUN --out DIR", "export")
 BLANK = Action("n", "new_attack", "New attack", "attack MESH")
 
 
@@ -118,7 +118,7 @@ PAGES: dict[PageName, tuple[Action, ...]] = {
     "library": (
         NEW,
         Action("enter", "open", "Attack this mesh, or enter this data set", "attack MESH"),
-        Action("a", "add", "Add a folder or a mesh file", "data add PATH", "add"),
+        Action("a", "add", "Add a folder, a mesh file or an archive", "data add PATH", "add"),
         Action("D", "remove", "Take this data set off the list", "data remove NAME"),
         Action("]", "step(1)", "Next data set", LOOKING),
         Action("[", "step(-1)", "Previous data set", LOOKING),

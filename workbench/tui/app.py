@@ -130,6 +130,7 @@ class Workbench(App[str]):
         self.notify(message, markup=False, timeout=4)
 
     def complain(self, cause: str) -> None:
+        self.clear_notifications()
         self.notify(cause, severity="error", markup=False, timeout=10)
 
     def complain_once(self, cause: str) -> None:

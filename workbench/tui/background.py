@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from textual.message_pump import MessagePump
@@ -13,7 +14,7 @@ T = TypeVar("T")
 Subject = TypeVar("Subject")
 
 THREAD_NAME = "meshwb-background"
-REST = 10
+REST = 6
 """A feed rests this many times as long as it computed, so a long list cannot slow the keys."""
 
 
@@ -27,13 +28,12 @@ def in_background(
 
     def run() -> None:
         try:
-            value = work()
+            deliver = partial(done, work())
         except (MeshwbError, OSError) as error:
-            owner.call_later(failed, str(error))
+            deliver = partial(failed, str(error))
         except Exception as error:
-            owner.call_later(failed, f"{type(error).__name__}: {error}")
-        else:
-            owner.call_later(done, value)
+            deliver = partial(failed, f"{type(error).__name__}: {error}")
+        owner.call_later(lambda: deliver())
 
     threading.Thread(target=run, name=THREAD_NAME, daemon=True).start()
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from meshwb.models.cards import Card
+from meshwb.workbench.jobs.estimate import duration
 from meshwb.workbench.jobs.queue import Item, Run
-from meshwb.workbench.jobs.spec import AttackSpec
-from meshwb.workbench.tui.text import duration
+from meshwb.workbench.jobs.spec import AttackSpec, PrepareSpec
 from meshwb.workbench.tui.widgets.table import Cell, Column
 
 BLANK = Cell("")
@@ -59,9 +59,9 @@ def _note(run: Run) -> Cell:
 
 
 def _meshes(run: Run) -> Cell:
-    if not isinstance(spec := run.spec, AttackSpec):
+    if not isinstance(spec := run.spec, AttackSpec | PrepareSpec):
         return BLANK
-    first, *others = spec.meshes or [spec.cases or ""]
+    first, *others = spec.meshes or [spec.flat()["cases"]]
     name = Path(first).name if first.startswith("/") else first
     return Cell(f"{name} +{len(others)}" if others else name)
 

@@ -1,8 +1,8 @@
 """The library: data sets, their meshes, and a preview of the one under the cursor."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Hashable, Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from textual.timer import Timer
 from meshwb.core.errors import MeshwbError
 from meshwb.workbench.jobs.actions import survey
 from meshwb.workbench.jobs.names import find_class
+from meshwb.workbench.jobs.queue import select_runs
 from meshwb.workbench.tui.background import Lane
 from meshwb.workbench.tui.cells import BLANK, number_cell
 from meshwb.workbench.tui.scenes import files_scene
@@ -26,16 +27,15 @@ from meshwb.workbench.tui.widgets.listing import Listing
 from meshwb.workbench.tui.widgets.mesh_view import MeshView, Scene
 from meshwb.workbench.tui.widgets.pane import Pane, TextPane
 from meshwb.workbench.tui.widgets.table import Cell, Column, Rows
+from meshwb.workbench.workspace.datasets import add_data, remove_data
 from meshwb.workbench.workspace.library import (
     SAMPLES,
     LibraryMesh,
     Source,
-    add_source,
     list_meshes,
     list_sources,
-    remove_source,
 )
-from meshwb.workbench.workspace.store import file_stamp
+from meshwb.workbench.workspace.store import Workspace, file_stamp
 from meshwb.workbench.workspace.victims import DEFAULT_VICTIM, find_victim
 
 if TYPE_CHECKING:
@@ -98,6 +98,13 @@ MESH_COLUMNS: tuple[Column[LibraryMesh], ...] = (
 )
 
 
+@lru_cache(maxsize=1)
+def _contents(workspace: Workspace, revision: int) -> Hashable:
+    """Changes with the data sets and the surveys, but not as attacks go on."""
+    surveys = select_runs(workspace, "kind = 'survey' AND done")
+    return *list_sources(workspace), *((run.id, run.done) for run in surveys)
+
+
 class LibraryPage(Page):
     NAME = "library"
     PANES = ("picture", "main")
@@ -114,7 +121,7 @@ class LibraryPage(Page):
         self._view = MeshView(self.session)
         self._picture = Pane(self._view, id="picture")
         self._facts = TextPane(id="facts")
-        self._listed: tuple[list[LibraryMesh], Rows[LibraryMesh]] | None = None
+        self._scans = 0
         self._victim: str | None = None
         self._timer: Timer | None = None
         self._surveyor = Lane(self, bench.complain_once)
@@ -125,6 +132,7 @@ class LibraryPage(Page):
             self._read_meshes,
             self._show_meshes,
             self._meshes.say,
+            stamp=lambda _: (self._scans, _contents(self.workspace, self.workspace.revision())),
         )
         self._preview = self.feed(
             lambda: self._meshes.table.state.cursor if self._meshes.table.listed else None,
@@ -153,14 +161,13 @@ class LibraryPage(Page):
         except MeshwbError:
             victim = None
         meshes = list_meshes(self.workspace, source, victim)
-        if self._listed is None or self._listed[0] != meshes:
-            self._listed = meshes, Rows(MESH_COLUMNS, meshes, lambda mesh: mesh.path)
-        return self._listed[1], victim
+        rows = Rows(MESH_COLUMNS, meshes, lambda mesh: mesh.path)
+        rows.sorted_by(self._meshes.table.state.sort)  # here, where no key waits for it
+        return rows, victim
 
     def _show_meshes(self, found: tuple[Rows[LibraryMesh], str | None]) -> None:
         rows, self._victim = found
-        if rows is not self._meshes.table.all:
-            self._meshes.table.set_rows(rows, "No meshes here. Press `a` to add a folder.")
+        self._meshes.table.set_rows(rows, "No meshes here. Press `a` to add a folder.")
         if self._victim is None and self.session.victim != DEFAULT_VICTIM:
             self._use_victim(DEFAULT_VICTIM)
 
@@ -224,14 +231,16 @@ class LibraryPage(Page):
 
     def action_add(self) -> None:
         def added(source: Source) -> None:
+            self._scans += 1
             self._sources.table.state.wanted = source.name
             self._sources.obey_state()
             self.bench.tell(f"Added {source.name}: {count(source.meshes, 'mesh', 'meshes')}")
 
         def add(path: str) -> None:
-            self.bench.attempt(lambda: add_source(self.workspace, Path(path)), added)
+            self.bench.tell("Looking for meshes…")
+            self.bench.attempt(lambda: add_data(self.workspace, Path(path)), added)
 
-        advice = "A folder or a mesh file; it stays where it is. `meshwb data` fetches and unpacks."
+        advice = "A folder, a mesh file or an archive. `meshwb data get` fetches the public sets."
         self.app.push_screen(Prompt("Add a data set", advice, add))
 
     def action_remove(self) -> None:
@@ -239,7 +248,7 @@ class LibraryPage(Page):
             self.bench.tell("The samples are built in, and stay.")
         else:
             question = f"Take {self._source} off the list? No file is deleted."
-            self.confirm("remove", question, partial(remove_source, self.workspace, self._source))
+            self.confirm("remove", question, partial(remove_data, self.workspace, self._source))
 
     def sight(self) -> Sight | None:
         mesh = self._meshes.table.current

@@ -14,12 +14,13 @@ from textual.containers import Horizontal, Vertical
 
 from meshwb.core.errors import MeshwbError
 from meshwb.workbench.jobs.actions import submit
+from meshwb.workbench.jobs.estimate import duration
 from meshwb.workbench.jobs.forms import Draft, FormField, Kind, fields_of, form_fields
 from meshwb.workbench.jobs.planning import Plan, make_plan
 from meshwb.workbench.tui.scenes import files_scene
 from meshwb.workbench.tui.screens.dialogs import copy_command
 from meshwb.workbench.tui.screens.page import Page
-from meshwb.workbench.tui.text import count, duration, notes, shell_line, with_keys
+from meshwb.workbench.tui.text import count, notes, shell_line, with_keys
 from meshwb.workbench.tui.widgets.form import Form
 from meshwb.workbench.tui.widgets.mesh_view import MOST_TILES, MeshView
 from meshwb.workbench.tui.widgets.pane import Pane, TextPane

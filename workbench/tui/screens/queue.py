@@ -9,10 +9,11 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 
 from meshwb.workbench.jobs import actions as queue
+from meshwb.workbench.jobs.estimate import duration
 from meshwb.workbench.jobs.queue import Item, Run, list_runs
 from meshwb.workbench.tui.cells import RUN_COLUMNS, state_cell
 from meshwb.workbench.tui.screens.runs import NO_RUNS, RunPage, named
-from meshwb.workbench.tui.text import count, duration, one_line, with_keys
+from meshwb.workbench.tui.text import count, one_line, with_keys
 from meshwb.workbench.tui.watching import Watch, plots_of, read_watch
 from meshwb.workbench.tui.widgets.canvas import Canvas, Sheet
 from meshwb.workbench.tui.widgets.listing import Listing

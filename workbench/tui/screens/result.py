@@ -12,20 +12,12 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
 from meshwb.core.evaluation.verdict import SUBTLE_CHAMFER, Distortion
+from meshwb.workbench.jobs.estimate import duration
 from meshwb.workbench.jobs.queue import Item, Run, get_run, list_items
 from meshwb.workbench.tui.cells import SIGNS, chamfer_cell, state_cell
 from meshwb.workbench.tui.scenes import heat_scene, read_pair, with_clean
 from meshwb.workbench.tui.screens.runs import RunPage
-from meshwb.workbench.tui.text import (
-    duration,
-    facts,
-    from_home,
-    meter,
-    notes,
-    one_line,
-    sections,
-    shell_line,
-)
+from meshwb.workbench.tui.text import facts, from_home, meter, notes, one_line, sections, shell_line
 from meshwb.workbench.tui.widgets.canvas import Sheet
 from meshwb.workbench.tui.widgets.listing import Listing
 from meshwb.workbench.tui.widgets.mesh_view import MeshView, Scene

@@ -22,6 +22,9 @@ from meshwb.workbench.tui.widgets.table import Rows
 if TYPE_CHECKING:
     from meshwb.workbench.tui.app import Workbench
 
+JUDGED = ("attack", "evaluate")
+"""The kinds of run that leave verdicts."""
+
 
 class ResultsPage(RunPage):
     NAME = "results"
@@ -51,7 +54,7 @@ class ResultsPage(RunPage):
         yield Horizontal(self._summary, Pane(self._view, title="Attacked", id="picture"))
 
     def _read_runs(self, _: None) -> Rows[Run]:
-        runs = [run for run in list_runs(self.workspace) if run.done and run.kind != "train"]
+        runs = [run for run in list_runs(self.workspace) if run.done and run.kind in JUDGED]
         return Rows(RUN_COLUMNS, sorted(runs, key=lambda run: -run.id), lambda run: run.id)
 
     def _show_runs(self, rows: Rows[Run]) -> None:

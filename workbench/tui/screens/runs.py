@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 from meshwb.workbench.jobs import actions as queue
-from meshwb.workbench.jobs.forms import Draft, clone, command_of
+from meshwb.workbench.jobs.forms import Kind, clone, command_of
 from meshwb.workbench.jobs.queue import Run
 from meshwb.workbench.tui.screens.dialogs import Prompt, copy_command
 from meshwb.workbench.tui.screens.page import Page
@@ -49,6 +50,8 @@ class RunPage(Page):
         if run.kind == "train":
             self.session.table("models").wanted = run.victim
             await self.bench.action_go("models")
+        elif run.kind == "prepare":
+            self.toggle_pane("log")
         else:
             self.session.inspected = run.id
             self.session.table("result").wanted = self.mesh_name
@@ -57,10 +60,10 @@ class RunPage(Page):
     async def action_clone(self) -> None:
         if (run := self.run) is None:
             return
-        if run.kind == "evaluate":
+        if run.kind not in get_args(Kind):
             self.bench.tell("Only attacks and trainings can be cloned.")
             return
-        draft: Draft = clone(run)
+        draft = clone(run)
         self.session.drafts[draft.kind] = draft
         await self.bench.action_go(draft.kind)
 

@@ -31,7 +31,8 @@ def open_viewer(bench: "Workbench", sight: Sight) -> None:
     offer = partial(_offer_other_ways, bench, sight)
     if launch.has_display():
         bench.tell("Opening the viewer…")
-        in_background(bench, partial(launch.open_window, sight.source, sight.mesh), bool, offer)
+        window = partial(launch.open_window, sight.source, sight.mesh)
+        in_background(bench, window, lambda _: None, offer)
     else:
         offer("There is no display here, so no window can open.")
 
