@@ -20,7 +20,9 @@ _COLUMNS = {
     **dict.fromkeys(("label", "labels", "class", "true label", "true class"), "label"),
     **dict.fromkeys(("target", "targets", "target label", "target class"), "target"),
 }
-_CLASS_HEADING = re.compile(r"(?:class|label|category)(?:e?s| ?names?)?|categories|names?")
+_CLASS_HEADING = re.compile(
+    r"^(class ?name|class|label|category|name)$|\b(classes|labels|categories|names)\b|:$"
+)
 _HEADER_ROWS = 50
 """How far down a header is looked for."""
 
@@ -57,10 +59,8 @@ def read_class_names(path: Path) -> list[str]:
         text = _text(path).strip().removeprefix("[").removesuffix("]")
         separator = max(_SEPARATORS, key=text.count)
         rows = [(line, [cell for cell in cells if cell]) for line, cells in _rows(text, separator)]
-        for place, (_, cells) in enumerate(rows[:_HEADER_ROWS]):
-            if len(cells) <= 2 and any(_CLASS_HEADING.fullmatch(_words(cell)) for cell in cells):
-                rows = rows[place + 1 :]
-                break
+        headings = [place for place, (_, cells) in enumerate(rows[:3]) if _is_heading(cells)]
+        rows = rows[max(headings, default=-1) + 1 :]
         names = rows[0][1] if len(rows) == 1 else _one_a_line(rows)
         names = [name.strip("'") for name in names]
         if not names:
@@ -86,7 +86,7 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
             cells = [cell.strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and not re.match(r"#(?!\S*\.\w{3}$)", cells[0]):  # "#2.obj" is a file
+            if cells and not re.match(r"```|#(?!\S*\.\w{3}$)", cells[0]):  # "#2.obj" is a file
                 yield reader.line_num, cells
     except csv.Error as error:
         raise MeshwbError(f"line {reader.line_num}: {error}") from error
@@ -127,6 +127,10 @@ def _case(folder: Path, columns: list[str], line: int, cells: list[str]) -> Entr
     return Entry(path, path.stem, row.get("label") or None, row.get("target") or None)
 
 
+def _is_heading(cells: list[str]) -> bool:
+    return len(cells) <= 2 and any(_CLASS_HEADING.search(_words(cell)) for cell in cells)
+
+
 def _one_a_line(rows: list[Row]) -> list[str]:
     numbered = {}
     for _, cells in rows:
@@ -136,7 +140,8 @@ def _one_a_line(rows: list[Row]) -> list[str]:
         elif last := re.fullmatch(r"(.+?):?\s+(\d{1,9})", text):
             numbered[int(last[2])] = last[1]
     start = min(numbered, default=0)
-    if start <= 1 and sorted(numbered) == list(range(start, start + len(rows))):
+    in_a_row = start <= 1 and sorted(numbered) == list(range(start, start + len(rows)))
+    if in_a_row and len(set(numbered.values())) > 1:  # "class 0", "class 1" are names
         return [numbered[index] for index in sorted(numbered)]
     for line, cells in rows:
         if len(cells) > 1:

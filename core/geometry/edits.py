@@ -23,6 +23,9 @@ THINNEST = 0.2
 MOST_FACES = 32
 """No edit touches more faces than this."""
 
+# Numba would compile a function once more for each plain literal that it is called with.
+_NOBODY, _ZERO, _TWO = cast(list[int], list(np.array([-1, 0, 2])))
+
 Vector = tuple[float, float, float]
 Triangle = tuple[Vector, Vector, Vector]
 
@@ -341,7 +344,7 @@ def _collapse(s: _Surface, ends: Indices, places: Floats, most: int, joined: Ind
         a, b = ends[edge, 0], ends[edge, 1]
         if most == 0 or joined[a] >= 0 or joined[b] >= 0:
             continue
-        around_a = _enlist(s, a, np.int64(0), np.int64(-1))
+        around_a = _enlist(s, a, _ZERO, _NOBODY)
         count = _enlist(s, b, around_a, a)
         if not 5 <= count <= MOST_FACES:
             continue
@@ -376,16 +379,16 @@ def _flip(s: _Surface, hinges: Indices, used: NDArray[np.bool_]) -> None:
         if used[a] or used[b] or used[c] or used[d] or _are_neighbours(s, c, d):
             continue
         s.edited[0, 3], s.edited[1, 3] = f, g
-        floor = _remember(s, np.int64(2))
+        floor = _remember(s, _TWO)
         s.faces[f, (i + 1) % 3], s.faces[g, (j + 1) % 3] = d, c
-        if _settle(s, np.int64(2), floor, a, _row(s.vertices, a)):
+        if _settle(s, _TWO, floor, a, _row(s.vertices, a)):
             used[a] = used[b] = used[c] = used[d] = True
 
 
 @_kernel
 def _move(s: _Surface, places: Floats) -> None:
     for vertex in range(len(places)):
-        count = _enlist(s, vertex, np.int64(0), np.int64(-1))
+        count = _enlist(s, vertex, _ZERO, _NOBODY)
         if count <= MOST_FACES:
             floor = _remember(s, count)
             (x, y, z), (u, v, w) = _row(places, vertex), _row(s.vertices, vertex)

@@ -1,4 +1,4 @@
-"""What is asked of preparation and what it answers. Importing this needs only NumPy."""
+"""What is asked of preparation and what it answers. Importing this is quick."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,6 +11,9 @@ from meshwb.core.geometry.mesh import Mesh
 PREPARATION_VERSION = 1
 """Part of every cache key: it rises whenever the same input would be prepared differently."""
 
+LEAST_FACES, MOST_FACES = 100, 50_000
+
+Remesh = Literal["auto", "always", "never"]
 UpAxis = Literal["z", "y", "x", "-z", "-y", "-x"]
 
 # For each up axis, the old coordinate that each new one is taken from, and its sign.
@@ -29,11 +32,14 @@ class PrepareSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    remesh: Literal["auto", "always", "never"] = Field(
-        "auto", description="Rebuild the surface: where mending is not enough, always, or never"
+    remesh: Remesh = Field(
+        default="auto",
+        description="Rebuild the surface: where mending is not enough, always, or never",
     )
-    faces: int = Field(2000, ge=100, le=50_000, description="Faces of a remeshed surface")
-    up: UpAxis = Field("z", description="The axis that points up in the mesh files")
+    faces: int = Field(
+        default=2000, ge=LEAST_FACES, le=MOST_FACES, description="Faces of a remeshed surface"
+    )
+    up: UpAxis = Field(default="z", description="The axis that points up in the mesh files")
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,10 @@ from meshwb.core.geometry.topology import fan_centres, group_sums, sides
 from meshwb.core.geometry.wrap import Wrap, wrap
 
 CELLS_A_FACE = 6
-"""Cells on the sides of the bounding box, for each face that is asked for."""
+"""Cells of the wrap's grid that cover the shape, for each face that is asked for."""
 LEAST_CELLS = 12_000
 MOST_CELLS_A_SIDE = 256
+MOST_CELLS = 6_000_000
 EVENNESS = 0.004
 """What an edge's squared length weighs against the squared distance from the soup."""
 PULL = 0.01
@@ -32,18 +33,24 @@ _ROW, _COLUMN = np.triu_indices(4)
 def remesh(mesh: Mesh, faces: int) -> Mesh:
     """A closed, outward manifold without crossings on the outer surface of `mesh`.
 
-    It has `faces` faces, or more where the shape has too many holes or parts for so few.
+    It has `faces` faces, but more where the shape has too many holes or parts for so few, and
+    fewer where it fills very little of its bounding box.
     """
     soup = mesh.in_unit_ball()
-    size = np.ptp(soup.vertices, axis=0)
-    box_area = 2 * size @ np.roll(size, 1)
-    cell = np.sqrt(box_area / max(CELLS_A_FACE * faces, LEAST_CELLS))
-    surface = _simplify(wrap(soup, max(cell, size.max() / MOST_CELLS_A_SIDE)), faces)
+    surface = _simplify(wrap(soup, _cell(soup, faces)), faces)
     centre, radius = mesh.ball
     surface = surface.moved_to(surface.vertices * radius + centre)
     if not surface.watertight or len(crossing_pairs(surface)):
         raise MeshwbError("no closed surface without crossings was found; try another face count")
     return surface
+
+
+def _cell(soup: Mesh, faces: int) -> float:
+    """The side of the wrap's cells. The soup's own area overstates what can be seen of it."""
+    size = np.ptp(soup.vertices, axis=0)
+    area = min(2 * size @ np.roll(size, 1), 4 * soup.area)
+    cell = np.sqrt(area / max(CELLS_A_FACE * faces, LEAST_CELLS))
+    return float(max(cell, size.max() / MOST_CELLS_A_SIDE, np.cbrt(size.prod() / MOST_CELLS)))
 
 
 def _simplify(wrapped: Wrap, faces: int) -> Mesh:

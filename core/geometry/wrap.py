@@ -1,5 +1,6 @@
 """A closed surface around any triangle soup, and the planes that it should be drawn in to."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from meshwb.core.geometry.mesh import Floats, Mesh
+from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 
 LEAST_THICKNESS = 0.02
 """Sheets and wires are given this thickness, as a share of the radius."""
@@ -46,41 +47,47 @@ def wrap(soup: Mesh, cell: float) -> Wrap:
     def nearest(points: Floats) -> Floats:
         return np.asarray(tree.squared_distance(soup.vertices, soup.faces, points)[2])
 
+    def cells_away(points: Floats) -> Floats:
+        return np.asarray(np.linalg.norm(points - nearest(points), axis=1) / cell)
+
     size = np.ptp(soup.vertices, axis=0)
     shape = 4 * np.ceil((size / cell + 2 * _MARGIN) / 4).astype(int) + 1
     # Off centre, so that a flat soup does not lie along a layer of the grid.
     origin = soup.vertices.min(axis=0) + size / 2 - (shape / 2 - 0.2) * cell
-
-    # Each finer grid is measured only where the one before leaves a point near the wrap.
-    distance = np.zeros((shape - 1) // 4 + 1)
-    for stride in (4, 2, 1):
-        unsure = np.ones(distance.shape, bool)
-        if stride < 4:
-            distance = _refined(distance, stride)
-            unsure = distance < OFFSET + 0.3
-            unsure[::2, ::2, ::2] = False
-        points = origin + np.argwhere(unsure) * stride * cell
-        distance[unsure] = np.linalg.norm(points - nearest(points), axis=1) / cell
-
+    distance = _distances(lambda nodes: cells_away(origin + nodes * cell), shape)
     inside = _solid(distance < OFFSET)
-    field = np.where(inside, -1, 1) * np.abs(distance - OFFSET)
-    field[inside & (distance > OFFSET)] = -1
-    level = np.where(inside, -1, 1) * np.clip(np.abs(field), 0.15, 0.6)
+    # Levels of like size keep vertices away from the nodes, and so faces from being tiny.
+    level = np.where(inside, -1, 1) * np.clip(np.abs(distance - OFFSET), 0.15, 0.6)
     grid = igl.grid(shape) * (shape - 1) * cell + origin
-    vertices, faces, _ = igl.marching_cubes(level.ravel(order="F"), grid, *shape, 0.0)
-    mesh = Mesh(vertices, faces)
+    mesh = Mesh(*igl.marching_cubes(level.ravel(order="F"), grid, *shape, 0.0)[:2])
 
     feet = nearest(mesh.vertices)
     normals = mesh.vertices - feet
     normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-300
-    behind = feet - normals * (LEAST_THICKNESS + OFFSET * cell)
-    lack = cell * ndimage.map_coordinates(
-        field, ((behind - origin) / cell).T, order=1, mode="nearest"
-    )
-    lack = np.clip(lack, 0, LEAST_THICKNESS)
-    for _ in range(2):
+
+    # Where a probe comes out behind, the soup is too thin by as much as the probe clears the wrap.
+    probes = feet - normals * (LEAST_THICKNESS + OFFSET * cell)
+    out = ndimage.map_coordinates(level, (probes - origin).T / cell, order=1, mode="nearest") > 0
+    lack = np.zeros(len(feet))
+    lack[out] = np.clip((cells_away(probes[out]) - OFFSET) * cell, 0, LEAST_THICKNESS)
+    for _ in range(2):  # a plate's rim is as thin as the plate, though its probes do not show it
         np.maximum.at(lack, mesh.faces.ravel(), np.repeat(lack[mesh.faces].max(axis=1), 3))
     return Wrap(mesh, feet + normals * lack[:, None] / 2, normals)
+
+
+def _distances(measure: Callable[[Indices], Floats], shape: Indices) -> Floats:
+    """Each node's distance from the soup, in cells: exact near it, and elsewhere a lower bound.
+
+    Each finer grid is measured only where the one before cannot rule the wrap out.
+    """
+    coarsest = (shape - 1) // 4 + 1
+    distance = measure(4 * np.argwhere(np.ones(coarsest, bool))).reshape(coarsest)
+    for stride in (2, 1):
+        distance = _refined(distance, stride)
+        unsure = distance < OFFSET + 0.3
+        unsure[::2, ::2, ::2] = False
+        distance[unsure] = measure(stride * np.argwhere(unsure))
+    return distance
 
 
 def _refined(distance: Floats, stride: int) -> Floats:

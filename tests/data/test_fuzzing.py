@@ -14,10 +14,9 @@ from tests.data.shapes import INDEXED, WRITERS, box, contents, glb
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-PIECES = st.binary(max_size=4) | st.sampled_from(
-    [b"\n", b" ", b"\\\n", b"\x1c", b"\0", b"\xff\xff\xff\x7f", b"\x01\0\x80\x7f", b"9" * 25]
-    + b'- / # " , ; . 0 7 -1 nan 1e999 f v list element property end_header endloop'.split()
-)
+WORDS = b'- / # " , ; . 0 7 -1 nan 1e999 f v list element property end_header endloop'.split()
+MARKS = [b"\n", b" ", b"\\\n", b"\x1c", b"\0", b"\xff\xff\xff\x7f", b"\x01\0\x80\x7f", b"9" * 25]
+PIECES = st.binary(max_size=4) | st.sampled_from(WORDS + MARKS)
 EDITS = st.lists(st.tuples(st.integers(0, 5000), st.integers(0, 6), PIECES), min_size=1, max_size=4)
 JSON = st.recursive(
     st.none() | st.integers(-2, 7) | st.integers() | st.floats() | st.text(max_size=2),

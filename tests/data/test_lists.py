@@ -70,6 +70,7 @@ def test_unclear_case_lists_are_refused(saved, data, cause):
         '[\n "night stand",\n "bed",\n "cup"\n]\n',
         "['night stand', 'bed', 'cup']",
         "My model\n\nClass Name\nnight stand\n# soft\nbed\ncup\n",
+        "Classes of my model\n\nnight stand\nbed\ncup\n",
         "id;label\n2;cup\n0;night stand\n1;bed\n",
         "1. night stand\n2. bed\n3. cup\n",
         "night stand\t0\nbed\t1\ncup\t2\n",

@@ -98,7 +98,8 @@ def test_off_headers_and_colours(read, header):
 def test_ply_properties_in_any_order(read):
     mesh = read(
         "a.ply",
-        "ply\nformat ascii 1.0\ncomment no end_header yet\nelement face 1\nproperty list uchar float uv\n"
+        "ply\nformat ascii 1.0\ncomment no end_header yet\n"
+        "element face 1\nproperty list uchar float uv\n"
         "property list int uint vertex_index\nproperty uchar red\nelement vertex 3\n"
         "property float z\nproperty float nx\nproperty float x\nproperty float y\n"
         "element edge 1\nproperty int a\nend_header\n"
@@ -193,7 +194,7 @@ def test_a_cut_obj_with_no_counts(read, end):
 @pytest.mark.parametrize("name", WRITERS)
 @pytest.mark.parametrize("value", [np.nan, -np.inf, 1e35])
 def test_coordinates_must_be_finite(read, name, value):
-    with pytest.raises(InputError, match="vertex 2 .* not a finite number"):
+    with pytest.raises(InputError, match="not a finite number"):
         read(name, WRITERS[name]([*TRIANGLE[:2], [0, value, 0]], [[0, 1, 2]]))
 
 

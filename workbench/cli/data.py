@@ -10,7 +10,9 @@ import typer
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
 from meshwb.core.data.public import PUBLIC_SETS
+from meshwb.core.geometry.preparation import LEAST_FACES, MOST_FACES, PrepareSettings, Remesh
 from meshwb.workbench.cli.common import (
+    DetachOption,
     JsonOption,
     WorkspaceOption,
     err,
@@ -19,11 +21,15 @@ from meshwb.workbench.cli.common import (
     print_table,
     say,
 )
+from meshwb.workbench.cli.queueing import see_through
+from meshwb.workbench.jobs import actions
 from meshwb.workbench.workspace.datasets import Listener, add_data, get_data, remove_data
 from meshwb.workbench.workspace.library import Source, list_meshes, list_sources
 from meshwb.workbench.workspace.store import Workspace
 
 app = typer.Typer()
+
+_DEFAULTS, _FIELDS = PrepareSettings(), PrepareSettings.model_fields
 
 
 @app.callback(invoke_without_command=True)
@@ -87,6 +93,29 @@ def get(
         source = get_data(here, name, url, listener)
     _print_added(here, source, as_json)
     say(f"Credit: {PUBLIC_SETS[source.name].credit}.")
+
+
+@app.command()
+def prepare(
+    ctx: typer.Context,
+    meshes: Annotated[
+        list[str], typer.Argument(metavar="MESH...", help="Files, folders, or data sets.")
+    ],
+    remesh: Annotated[Remesh, typer.Option(help=_FIELDS["remesh"].description)] = _DEFAULTS.remesh,
+    faces: Annotated[
+        int, typer.Option(min=LEAST_FACES, max=MOST_FACES, help=_FIELDS["faces"].description)
+    ] = _DEFAULTS.faces,
+    detach: DetachOption = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Mend and remesh ahead of an attack, on every core. `meshwb log RUN` tells what changed."""
+    here = open_workspace(ctx, workspace)
+    run_id = actions.prepare(here, meshes, PrepareSettings(remesh=remesh, faces=faces))
+    documents, status = see_through(here, [run_id], detach, as_json)
+    if as_json:
+        print_json(documents[0] if documents else None)
+    raise typer.Exit(status)
 
 
 @app.command()
