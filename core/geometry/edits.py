@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from meshwb.core.compiled import Function
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
+from meshwb.core.geometry.vectors import Triangle, Vector, cross, dot, minus, row, triangle
 
 CLEARANCE = 0.04
 """No edit brings faces with no common vertex nearer than this share of the mean edge."""
@@ -25,9 +26,6 @@ MOST_FACES = 32
 
 # Numba would compile a function once more for each plain literal that it is called with.
 _NOBODY, _ZERO, _TWO = cast(list[int], list(np.array([-1, 0, 2])))
-
-Vector = tuple[float, float, float]
-Triangle = tuple[Vector, Vector, Vector]
 
 
 class _Surface(NamedTuple):
@@ -116,64 +114,38 @@ def _kernel(function: Function) -> Function:
 
 
 @_kernel
-def _minus(a: Vector, b: Vector) -> Vector:
-    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
-
-
-@_kernel
-def _dot(a: Vector, b: Vector) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@_kernel
-def _cross(a: Vector, b: Vector) -> Vector:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
-
-
-@_kernel
-def _row(table: Floats, row: int) -> Vector:
-    return table[row, 0], table[row, 1], table[row, 2]
-
-
-@_kernel
-def _triangle(vertices: Floats, faces: Indices, face: int) -> Triangle:
-    a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
-    return _row(vertices, a), _row(vertices, b), _row(vertices, c)
-
-
-@_kernel
 def _sides(t: Triangle) -> Triangle:
-    return _minus(t[1], t[0]), _minus(t[2], t[1]), _minus(t[0], t[2])
+    return minus(t[1], t[0]), minus(t[2], t[1]), minus(t[0], t[2])
 
 
 @_kernel
 def _shape(t: Triangle) -> tuple[Vector, float]:
     """A triangle's unit normal and its quality."""
     u, v, w = _sides(t)
-    n = _cross(u, v)
-    size = _dot(n, n) ** 0.5 + 1e-300
-    quality = 12**0.5 * size / (_dot(u, u) + _dot(v, v) + _dot(w, w))
+    n = cross(u, v)
+    size = dot(n, n) ** 0.5 + 1e-300
+    quality = 12**0.5 * size / (dot(u, u) + dot(v, v) + dot(w, w))
     return (n[0] / size, n[1] / size, n[2] / size), quality
 
 
 @_kernel
 def _parted_by(axis: Vector, s: Triangle, t: Triangle, gap: float) -> bool:
-    a, b, c = _dot(axis, s[0]), _dot(axis, s[1]), _dot(axis, s[2])
-    d, e, f = _dot(axis, t[0]), _dot(axis, t[1]), _dot(axis, t[2])
+    a, b, c = dot(axis, s[0]), dot(axis, s[1]), dot(axis, s[2])
+    d, e, f = dot(axis, t[0]), dot(axis, t[1]), dot(axis, t[2])
     width = max(min(a, b, c) - max(d, e, f), min(d, e, f) - max(a, b, c))
-    return bool(width > 0 and width * width > gap * gap * _dot(axis, axis))
+    return bool(width > 0 and width * width > gap * gap * dot(axis, axis))
 
 
 @_kernel
 def _apart(s: Triangle, t: Triangle, gap: float) -> bool:
     """The separating axis test, with the axes that two triangles in one plane need first."""
     p, q = _sides(s), _sides(t)
-    m, n = _cross(p[0], p[1]), _cross(q[0], q[1])
+    m, n = cross(p[0], p[1]), cross(q[0], q[1])
     for k in range(3):
-        if _parted_by(_cross(m, p[k]), s, t, gap) or _parted_by(_cross(n, q[k]), s, t, gap):
+        if _parted_by(cross(m, p[k]), s, t, gap) or _parted_by(cross(n, q[k]), s, t, gap):
             return True
     for k in range(9):
-        if _parted_by(_cross(p[k // 3], q[k % 3]), s, t, gap):
+        if _parted_by(cross(p[k // 3], q[k % 3]), s, t, gap):
             return True
     return bool(_parted_by(m, s, t, gap) or _parted_by(n, s, t, gap))
 
@@ -187,7 +159,7 @@ def _has(faces: Indices, face: int, vertex: int) -> bool:
 
 @_kernel
 def _fit_box(s: _Surface, face: int) -> None:
-    a, b, c = _triangle(s.vertices, s.faces, face)
+    a, b, c = triangle(s.vertices, s.faces, face)
     for k in range(3):
         s.boxes[face, k] = min(a[k], b[k], c[k]) - s.gap / 2
         s.boxes[face, k + 3] = max(a[k], b[k], c[k]) + s.gap / 2
@@ -246,7 +218,7 @@ def _remember(s: _Surface, count: int) -> float:
     """Save the corners and normals of the faces being edited. Returns the quality to keep."""
     floor = THINNEST
     for i in range(count):
-        normal, quality = _shape(_triangle(s.vertices, s.faces, s.edited[i, 3]))
+        normal, quality = _shape(triangle(s.vertices, s.faces, s.edited[i, 3]))
         floor = min(floor, quality)
         for k in range(3):
             s.edited[i, k], s.normals[i, k] = s.faces[s.edited[i, 3], k], normal[k]
@@ -264,10 +236,10 @@ def _clashes(s: _Surface, count: int, other: int) -> bool:
             continue
         common = _has(faces, face, a) + _has(faces, face, b) + _has(faces, face, c)
         if common != 1:
-            this, that = _triangle(vertices, faces, face), _triangle(vertices, faces, other)
+            this, that = triangle(vertices, faces, face), triangle(vertices, faces, other)
             if common == 0 and not _apart(this, that, s.gap):
                 return True
-            if common > 1 and _dot(_shape(this)[0], _shape(that)[0]) < SHARPEST_FOLD:
+            if common > 1 and dot(_shape(this)[0], _shape(that)[0]) < SHARPEST_FOLD:
                 return True
     return False
 
@@ -281,8 +253,8 @@ def _is_safe(s: _Surface, count: int, floor: float) -> bool:
     for i in range(count):
         face = s.edited[i, 3]
         if s.faces[face, 0] >= 0:
-            normal, quality = _shape(_triangle(s.vertices, s.faces, face))
-            if not (quality >= floor and _dot(normal, _row(s.normals, i)) > LARGEST_TURN):
+            normal, quality = _shape(triangle(s.vertices, s.faces, face))
+            if not (quality >= floor and dot(normal, row(s.normals, i)) > LARGEST_TURN):
                 return False
             _fit_box(s, face)
             x0, x1 = min(x0, s.boxes[face, 0]), max(x1, s.boxes[face, 3])
@@ -313,7 +285,7 @@ def _is_safe(s: _Surface, count: int, floor: float) -> bool:
 @_kernel
 def _settle(s: _Surface, count: int, floor: float, vertex: int, place: Vector) -> bool:
     """Move `vertex` to `place`, then keep the edit under way if it is safe, or else undo it."""
-    former = _row(s.vertices, vertex)
+    former = row(s.vertices, vertex)
     s.vertices[vertex, 0], s.vertices[vertex, 1], s.vertices[vertex, 2] = place
     safe = _is_safe(s, count, floor)
     if not safe:
@@ -364,7 +336,7 @@ def _collapse(s: _Surface, ends: Indices, places: Floats, most: int, joined: Ind
                     s.faces[face, k] = a
                     if i < around_a:
                         s.faces[face, 0] = -1
-        if _settle(s, count, floor, a, _row(places, edge)):
+        if _settle(s, count, floor, a, row(places, edge)):
             joined[a] = joined[b] = a
             most -= 1
 
@@ -381,7 +353,7 @@ def _flip(s: _Surface, hinges: Indices, used: NDArray[np.bool_]) -> None:
         s.edited[0, 3], s.edited[1, 3] = f, g
         floor = _remember(s, _TWO)
         s.faces[f, (i + 1) % 3], s.faces[g, (j + 1) % 3] = d, c
-        if _settle(s, _TWO, floor, a, _row(s.vertices, a)):
+        if _settle(s, _TWO, floor, a, row(s.vertices, a)):
             used[a] = used[b] = used[c] = used[d] = True
 
 
@@ -391,6 +363,6 @@ def _move(s: _Surface, places: Floats) -> None:
         count = _enlist(s, vertex, _ZERO, _NOBODY)
         if count <= MOST_FACES:
             floor = _remember(s, count)
-            (x, y, z), (u, v, w) = _row(places, vertex), _row(s.vertices, vertex)
+            (x, y, z), (u, v, w) = row(places, vertex), row(s.vertices, vertex)
             if not _settle(s, count, floor, vertex, (x, y, z)):
                 _settle(s, count, floor, vertex, ((x + u) / 2, (y + v) / 2, (z + w) / 2))
