@@ -4,6 +4,7 @@ from meshwb.core.errors import MeshwbError
 
 GIB = 2**30
 MESH_FILE_BYTES = GIB
+LINE_BYTES = 16 * 2**20
 FACES = 10_000_000
 VERTICES = 3 * FACES
 POLYGON_CORNERS = 50_000

@@ -257,6 +257,7 @@ def test_huge_files_are_refused_under_a_cap_on_memory(tmp_path):
     (tmp_path / "d.stl").write_bytes(bytes(80) + b"\xff" * 4 + bytes(50))
     copies = {"nodes": [{"mesh": 0}] * 40_000, "scenes": []}
     (tmp_path / "e.glb").write_bytes(glb(ball().vertices, ball().faces, **copies))
+    (tmp_path / "f.obj").write_bytes(b"v" + b" 0" * limits.LINE_BYTES)
     script = """
 import pathlib, resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (2**29, 2**29))
@@ -270,7 +271,7 @@ assert not {"torch", "numba", "scipy", "igl", "trimesh"} & set(sys.modules)
 """
     one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     said = subprocess.check_output([sys.executable, "-c", script, tmp_path], env=one_thread)
-    assert said.count(b"over the limit") == 5
+    assert said.count(b"over the limit") == 6
 
 
 def test_written_files_keep_every_bit(tmp_path):

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from meshwb.core.data import limits
 from meshwb.core.data.source import decode
 from meshwb.core.errors import MeshwbError
 from meshwb.core.geometry.mesh import Floats, Indices
@@ -106,10 +107,12 @@ class Block:
 
 def blocks(text: bytes, start: int = 0, cut_before: bytes = b"") -> Iterator[Block]:
     """At least one block, from `start` on. A word also begins at each byte in `cut_before`."""
-    while stop := text.find(b"\n", start + BLOCK_BYTES) + 1:
+    while True:
+        stop = text.find(b"\n", start + BLOCK_BYTES) + 1 or len(text)
+        limits.check_limit(stop - start - BLOCK_BYTES, limits.LINE_BYTES, "bytes in a line")
         yield Block(text, start, stop, cut_before)
-        start = stop
-    yield Block(text, start, len(text), cut_before)
+        if (start := stop) == len(text):
+            return
 
 
 @dataclass(frozen=True)
