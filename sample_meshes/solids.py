@@ -88,4 +88,4 @@ def _polygon(x: Floats, y: Floats, corners: Sequence[Point]) -> Floats:
         along = np.clip((px * dx + py * dy) / (dx * dx + dy * dy), 0, 1)
         nearest = np.minimum(nearest, (px - along * dx) ** 2 + (py - along * dy) ** 2)
         inside ^= ((y0 > y) != (y1 > y)) & ((dx * py > dy * px) == (dy > 0))
-    return np.where(inside, -np.sqrt(nearest), np.sqrt(nearest))
+    return np.asarray(np.where(inside, -1, 1) * np.sqrt(nearest))

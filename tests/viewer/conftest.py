@@ -92,7 +92,8 @@ def attacked(tmp_path_factory, meshwb):
     for sample, file in zip(("vase/amphora", "chair/dining_chair"), files, strict=True):
         shutil.copy(FOLDER / f"{sample}.obj", file)
     done = meshwb(
-        *("attack", *files, "--victim", "pointnet-modelnet40", "--set", "steps=5"),
+        *("attack", *files, "--victim", "pointnet-modelnet40", "--set", "steps=3"),
+        *("--set", "rounds=1", "--set", "handles=16"),
         *("--device", "cpu", "--workspace", workspace),
     )
     assert done.returncode == 0, done.stderr

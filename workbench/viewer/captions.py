@@ -30,7 +30,11 @@ def verdict(result: Result) -> tuple[str, str]:
     """The outcome, and the counts behind it."""
     if result.outcome == "misclassified":
         return "Already misclassified", f"the clean mesh is not taken for {result.label}"
-    goal = f"taken for the target, {result.target}" if result.target else f"not {result.label}"
+    goal = (
+        f"taken for the target, {result.target}"
+        if result.target
+        else f"not taken for {result.label}"
+    )
     return (
         result.outcome.capitalize(),
         f"{result.verdict.hits} of {result.verdict.draws} draws {goal}",
