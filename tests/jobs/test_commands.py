@@ -10,6 +10,7 @@ from meshwb.workbench.jobs import actions
 from meshwb.workbench.jobs.launch import worker_status
 from meshwb.workbench.jobs.queue import get_run, list_runs
 from meshwb.workbench.workspace import library
+from meshwb.workbench.workspace.live import read_live
 from meshwb.workbench.workspace.results import read_curves
 from meshwb.workbench.workspace.sessions import save_session
 from meshwb.workbench.workspace.store import Workspace
@@ -22,6 +23,7 @@ from tests.jobs.support import (
     command,
     finished,
     queue,
+    until,
     write_egg,
 )
 
@@ -187,14 +189,22 @@ def test_a_model_is_trained_through_the_queue(workspace, meshwb, tmp_path):
     labels = np.arange(24) % 3
     points = np.random.default_rng(0).normal(size=(24, 32, 3)) * (1 + 3 * np.eye(3))[labels, None]
     np.savez(tmp_path / "blobs.npz", points=points, labels=labels, classes=CLASSES)
-    settings = ("--set", "epochs=2", "--set", "points=32", "--device", "cpu")
+    settings = ("--set=epochs=12", "--set=points=32", "--device=cpu", "--detach")
     answer = meshwb(
         "train", "pointnet", "--data", tmp_path / "blobs.npz", "--name", "blobs", *settings
     )
+    run_id = int(answer.out)
+    [live] = until(lambda: read_live(workspace, run_id))
+    meshwb("pause")
+    until(lambda: not get_run(workspace, run_id).running)
+    meshwb("resume")
+    answer = meshwb("wait", run_id)
     assert answer.status == 0 and "Accuracy" in answer.out
+    curves = read_curves(workspace.run_folder(run_id))
+    assert (curves["step"][0], curves["round"][-1]) == (live.curves["step"][0], 12)
+    assert (np.diff(curves["step"]) > 0).all()
     [card] = [card for card in meshwb("models", "--json").json if card["name"] == "blobs"]
     assert 0 <= card["accuracy"] <= 1 and card["command"].startswith("meshwb train pointnet --data")
-    assert read_curves(workspace.run_folder(get_run(workspace, "last").id))["round"][-1] == 2
     assert meshwb("predict", write_egg(tmp_path / "egg.obj"), "--victim", "blobs").status == 0
     assert meshwb("models", "remove", "blobs").status == 0
 

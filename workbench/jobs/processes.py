@@ -9,6 +9,8 @@ import os
 import pkgutil
 import signal
 import sys
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing import forkserver
 from typing import Any
@@ -18,8 +20,8 @@ from meshwb.core.errors import MeshwbError
 RUNNER = "meshwb.workbench.jobs.runner"
 THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "IGL_NUM_THREADS")
 STARTS = 5
-GRACE = 1.0
-"""Seconds that a stopped process has to remove its unfinished files."""
+GRACE = 3.0
+"""Seconds that a stopped process has to remove its unfinished files, or save a checkpoint."""
 
 _context = multiprocessing.get_context("forkserver")
 
@@ -27,6 +29,7 @@ _context = multiprocessing.get_context("forkserver")
 def start_fork_server() -> None:
     """Let it begin its imports. This returns at once."""
     os.environ.update(dict.fromkeys(THREAD_LIMITS, "1"))
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # spinning threads crawl on shared cores
     _context.set_forkserver_preload([RUNNER])
     ours = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited: Ctrl-C is for the worker alone
     forkserver.ensure_running()
@@ -82,16 +85,24 @@ class Process:
         self._process.join(GRACE)
         return self._process.exitcode or 0
 
-    def stop(self) -> None:
-        for force in (signal.SIGTERM, signal.SIGKILL):
-            with suppress(ProcessLookupError):
-                os.kill(self.pid, force)
-            if self._ends_within(GRACE):
-                break
-        self.bury()
+    def send_signal(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, number)
 
-    def _ends_within(self, seconds: float) -> bool:
-        while self.connection.poll(seconds):
+    def ends_by(self, deadline: float) -> bool:
+        while self.connection.poll(max(0.0, deadline - time.monotonic())):
             if self.receive() is None:
                 return True
         return False
+
+
+def stop(processes: Sequence[Process]) -> None:
+    """Ask them all to end, and kill those that do not."""
+    left = processes
+    for force in (signal.SIGTERM, signal.SIGKILL):
+        for process in left:
+            process.send_signal(force)
+        deadline = time.monotonic() + GRACE
+        left = [process for process in left if not process.ends_by(deadline)]
+    for process in processes:
+        process.bury()

@@ -3,7 +3,7 @@
 import shutil
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 
@@ -17,7 +17,7 @@ from meshwb.workbench.jobs.messages import (
     Reply,
     Stage,
 )
-from meshwb.workbench.jobs.processes import Process
+from meshwb.workbench.jobs.processes import Process, stop
 from meshwb.workbench.jobs.queue import RUNNABLE, Item, Run, select_runs
 from meshwb.workbench.workspace.store import Workspace
 
@@ -78,9 +78,8 @@ class Scheduler:
 
     def close(self) -> None:
         """Stop every process, and put back what was not finished."""
-        for process in list(self.processes):
-            self._retire(process)
-        self._drop(list(self.jobs))
+        self._retire(self.processes)
+        self._drop(self.jobs)
 
     # Following the queue
 
@@ -98,10 +97,8 @@ class Scheduler:
                 shutil.rmtree(self.workspace.run_folder(run_id), ignore_errors=True)
 
     def _drop(self, jobs: list[Job]) -> None:
-        for job in jobs:
-            self.jobs.remove(job)
-            if job.process in self.processes:
-                self._retire(job.process)
+        self._retire({job.process for job in jobs})
+        self.jobs = [job for job in self.jobs if job not in jobs]
         ledger.release(self.workspace, [job.item for job in jobs])
 
     def _stop_run(self, run: Run, cause: str, bad_input: bool) -> None:
@@ -204,9 +201,9 @@ class Scheduler:
         self.processes.append(Process(self.workspace, device))
         return self.processes[-1]
 
-    def _retire(self, process: Process) -> None:
-        self.processes.remove(process)
-        process.stop()
+    def _retire(self, retired: Container[Process | None]) -> None:
+        stop([process for process in self.processes if process in retired])
+        self.processes = [process for process in self.processes if process not in retired]
 
     # Taking in answers
 
@@ -217,7 +214,7 @@ class Scheduler:
             self.processes.remove(process)
             reply = _death(process.bury())
         elif isinstance(reply, Fault) and "CUDA" in reply.cause:
-            self._retire(process)  # after such an error, its context may never work again
+            self._retire([process])  # after such an error, its context may never work again
         for job in batch:
             job.process = None
         if isinstance(reply, Fault):

@@ -1,6 +1,9 @@
 """Training a model, from its last checkpoint if it has one."""
 
 import shutil
+import signal
+import sys
+import threading
 from contextlib import suppress
 
 from meshwb.core.data.atomic import atomic_write
@@ -45,7 +48,11 @@ def _fit(context: Context, item: Item, spec: TrainSpec) -> None:
             dict(zip(curves, row, strict=True)) for row in zip(*curves.values(), strict=True)
         ]
 
+    stopped = threading.Event()
+
     def listener(progress: TrainProgress) -> None:
+        if stopped.is_set():
+            sys.exit()  # from here, training saves the steps so far
         if not progress.step:
             return
         for row in earlier:
@@ -58,11 +65,15 @@ def _fit(context: Context, item: Item, spec: TrainSpec) -> None:
         if shown or progress.step == progress.steps:
             write_curves(folder, reporter.curves()[0])
 
-    train_network(
-        TrainSettings.model_validate(spec.settings),
-        folder / f"{spec.name}{SUFFIX}",
-        folder / "checkpoints",
-        context.device,
-        listener,
-        command=command_of(spec),
-    )
+    usual = signal.signal(signal.SIGTERM, lambda *_: stopped.set())
+    try:
+        train_network(
+            TrainSettings.model_validate(spec.settings),
+            folder / f"{spec.name}{SUFFIX}",
+            folder / "checkpoints",
+            context.device,
+            listener,
+            command=command_of(spec),
+        )
+    finally:
+        signal.signal(signal.SIGTERM, usual)
