@@ -28,13 +28,9 @@ class Action:
     def key_names(self) -> list[str]:
         return [KEY_NAMES.get(key, key).replace("ctrl+", "^") for key in self.keys.split()]
 
-    @property
-    def command(self) -> str:
-        return f"meshwb {self.twin}" if self.twin else ""
 
-
-NEW = Action("n", "new_attack", "Attack the marked meshes, or this one", "attack MESH", "attack")
-BACK = Action("escape", "back", "Back; or drop the filter, enlargement or marks", LOOKING)
+NEW = Action("n", "new_attack", "Attack this mesh, or the marked", "attack MESH", "attack")
+BACK = Action("escape", "back", "Back, or drop filter or marks", LOOKING)
 HELP = Action("? f1", "help", "Help", "--help")
 PALETTE = Action(": ctrl+p", "palette", "Find an action by name", LOOKING)
 
@@ -43,7 +39,7 @@ EVERYWHERE = (
     Action("2", "app.go('queue')", "Queue", "jobs"),
     Action("3", "app.go('results')", "Results", "results RUN"),
     Action("4", "app.go('models')", "Models", "models"),
-    Action("N", "app.go('attack')", "Return to the attack form as it was left", "attack MESH"),
+    Action("N", "app.go('attack')", "The attack form, as it was left", "attack MESH"),
     Action("+", "enlarge", "Enlarge each pane in turn", LOOKING),
     Action("S", "sessions", "Switch, start or delete a session", "sessions"),
     Action("T", "app.toggle_theme", "Light or dark theme", LOOKING),
@@ -85,7 +81,7 @@ CAMERA = (
 
 VIEW = (
     Action("v", "view", "Open the 3D viewer", "view RUN", "viewer"),
-    Action("P", "picture", "Save a picture from the 3D viewer", "view RUN --screenshot FILE"),
+    Action("P", "picture", "Save a PNG from the 3D viewer", "view RUN --screenshot FILE"),
 )
 HEAT_MAP = Action("m", "next_map", "Next heat map", "view RUN --map NAME", "map")
 STEP = (
@@ -94,9 +90,9 @@ STEP = (
 )
 OPEN = Action("enter", "open", "Open the run's results", "results RUN", "results")
 CLONE = Action("c", "clone", "Edit a copy of this run", "clone RUN", "clone")
-COPY = Action("y", "copy", "Copy the command that repeats this run", "results RUN")
+COPY = Action("y", "copy", "Copy the command for this run", "results RUN")
 COMPARE = Action("d", "compare", "Compare two runs", "diff RUN RUN", "compare")
-RETRY = Action("r", "retry", "Retry what failed or was cancelled", "retry RUN", "retry")
+RETRY = Action("r", "retry", "Retry what failed or stopped", "retry RUN", "retry")
 DELETE = Action("D", "delete", "Delete the run and its results", "delete RUN")
 EXPORT = Action("e", "export", "Export the attacked meshes", "export RUN --out DIR", "export")
 BLANK = Action("n", "new_attack", "New attack", "attack MESH")
@@ -117,8 +113,8 @@ def _form(twin: str) -> tuple[Action, ...]:
 PAGES: dict[PageName, tuple[Action, ...]] = {
     "library": (
         NEW,
-        Action("enter", "open", "Attack this mesh, or enter this data set", "attack MESH"),
-        Action("a", "add", "Add a folder, a mesh file or an archive", "data add PATH", "add"),
+        Action("enter", "open", "Attack; on a data set, enter it", "attack MESH"),
+        Action("a", "add", "Add a folder, file or archive", "data add PATH", "add"),
         Action("D", "remove", "Take this data set off the list", "data remove NAME"),
         Action("]", "step(1)", "Next data set", LOOKING),
         Action("[", "step(-1)", "Previous data set", LOOKING),
@@ -129,7 +125,7 @@ PAGES: dict[PageName, tuple[Action, ...]] = {
             "predict MESH --victim V",
             "model",
         ),
-        Action("i", "survey", "Inspect and classify all listed meshes", "inspect MESH"),
+        Action("i", "survey", "Inspect and classify all listed", "inspect MESH"),
         *VIEW,
         *MARKS,
         *LISTS,

@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 POLL_SECONDS = 0.25
 WORKER_POLL_SECONDS = 2
+PAGE_DELAY = 0.001
+"""Textual would hold each change of page back for 50 ms."""
 
 PAGE_CLASSES: dict[PageName, str] = {
     "library": "library:LibraryPage",
@@ -94,6 +96,9 @@ class Workbench(App[str]):
         """Keep the error for the caller to word, in place of Textual's traceback."""
         self.fault = self.fault or error
         super()._handle_exception(error)
+
+    def delay_update(self, delay: float = PAGE_DELAY) -> None:
+        super().delay_update(delay)
 
     def get_line_filters(self) -> Sequence[LineFilter]:
         return [*super().get_line_filters(), self._only_text]

@@ -65,18 +65,18 @@ class Look:
             "heading": f"bold {self.muted}",
             "cursor": f"bold on {self.selection}",
             "resting": f"on {self.surface}",
+            "field": f"on {self.surface}",
             "tab": f"bold {self.background} on {self.accent}",
         }
         if not colour:
-            tones |= {"faint": "dim", "cursor": "reverse", "resting": "bold", "tab": "reverse"}
+            tones |= {"faint": "dim", "resting": "bold", "field": "underline"}
+            tones |= {"cursor": "reverse", "tab": "reverse"}
         return Tones(tones)
 
     def paint(self, truecolor: bool) -> Paint:
         """Of 256 colours only the greys have enough steps to shade with."""
-        grey = sum(self.clay) // 3
-        return Paint(
-            self.clay if truecolor else (grey, grey, grey), Color.parse(self.background).rgb
-        )
+        clay = self.clay if truecolor else (self.clay[1], self.clay[1], self.clay[1])
+        return Paint(clay, Color.parse(self.background).rgb, truecolor)
 
 
 LOOKS = {

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,13 @@ HOTTEST = 0.78
 """How far along the viewer's colours the heat goes: their dark end is lost on a dark screen."""
 SAMPLES = 3
 """Along each side of a pixel. Thin legs and wires would fall between single samples."""
+WARM = np.array(
+    [(grey,) * 3 for grey in range(8, 248, 10)]
+    + [(red, 0, 0) for red in (95, 135, 175, 215)]
+    + [(r, g, b) for r, g, b in product(range(95, 256, 40), repeat=3) if r > g >= b]
+)
+"""Those of the 256 colours that a mesh may take. The nearest of them all is often olive."""
+CHANNELS = (0x10000, 0x100, 1)
 COLOUR_STEP = 6
 """Colours are rounded to this, so that neighbouring cells can share one escape code."""
 
@@ -32,6 +39,7 @@ class Paint:
 
     clay: Rgb
     background: Rgb
+    truecolor: bool
 
 
 @dataclass(frozen=True)
@@ -68,9 +76,10 @@ def draw_figure(
     else:
         colour = _heat_colours(heat) * (0.42 + 0.58 * light[..., None])
     opacity = np.minimum(1.4 * cover, 1)[..., None]
-    packed = _pack(opacity * colour + (1 - opacity) * np.array(paint.background))
-    pixels = np.where(cover > 0.15, packed, -1).tolist()
-    return [_half_blocks(*pair) for pair in zip(pixels[::2], pixels[1::2], strict=True)]
+    packed = _pack(opacity * colour + (1 - opacity) * np.array(paint.background), paint)
+    empty = int(np.dot(paint.background, CHANNELS))
+    pixels = np.where(cover > 0.15, packed, empty).tolist()
+    return [_half_blocks(*pair, empty) for pair in zip(pixels[::2], pixels[1::2], strict=True)]
 
 
 def heat_bar(width: int, paint: Paint | None) -> Line:
@@ -78,7 +87,7 @@ def heat_bar(width: int, paint: Paint | None) -> Line:
     levels = (np.arange(width) + 0.5) / width
     if paint is None:
         return [Segment("".join(_shades(levels)))]
-    return [Segment("━", _style(colour, -1)) for colour in _pack(_heat_colours(levels)).tolist()]
+    return [Segment("━", _style(colour)) for colour in _pack(_heat_colours(levels), paint).tolist()]
 
 
 def _shades(level: Floats) -> NDArray[np.str_]:
@@ -89,26 +98,27 @@ def _heat_colours(heat: Floats) -> Floats:
     return 255 * colours(HOTTEST * np.clip(heat, 0, 1).ravel()).reshape(*heat.shape, 3)
 
 
-def _pack(rgb: Floats) -> NDArray[np.int64]:
+def _pack(rgb: Floats, paint: Paint) -> NDArray[np.int64]:
     """(..., 3) channels as 0xRRGGBB."""
-    return np.asarray((rgb // COLOUR_STEP * COLOUR_STEP) @ [65536, 256, 1], np.int64)
+    if paint.truecolor:
+        rgb = rgb // COLOUR_STEP * COLOUR_STEP
+    else:
+        rgb = WARM[np.argmin((WARM**2).sum(axis=1) - 2 * rgb @ WARM.T, axis=-1)]
+    return np.asarray(rgb @ CHANNELS, np.int64)
 
 
-def _half_blocks(upper: list[int], lower: list[int]) -> Line:
+def _half_blocks(upper: list[int], lower: list[int], empty: int) -> Line:
     line = []
     for (top, bottom), cells in groupby(zip(upper, lower, strict=True)):
         count = len(list(cells))
-        if top == bottom:
-            line.append(Segment(" " * count, _style(-1, top)))
-        elif top < 0:
-            line.append(Segment("▄" * count, _style(bottom, -1)))
-        else:
+        if top != empty:
             line.append(Segment("▀" * count, _style(top, bottom)))
+        else:
+            line.append(Segment((" " if bottom == empty else "▄") * count, _style(bottom, top)))
     return line
 
 
 @lru_cache(maxsize=8192)
-def _style(front: int, back: int) -> Style:
-    return Style.from_color(
-        *(Color.from_rgb(*rgb.to_bytes(3)) if rgb >= 0 else None for rgb in (front, back))
-    )
+def _style(*colours: int) -> Style:
+    """Of a foreground, and perhaps a background."""
+    return Style.from_color(*(Color.from_rgb(*rgb.to_bytes(3)) for rgb in colours))

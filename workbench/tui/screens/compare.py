@@ -1,5 +1,6 @@
 """Two runs side by side: the settings that differ, their figures, and each mesh under both."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
@@ -15,7 +16,7 @@ from meshwb.workbench.tui.screens.dialogs import copy_command
 from meshwb.workbench.tui.screens.page import Page
 from meshwb.workbench.tui.text import facts
 from meshwb.workbench.tui.widgets.listing import Listing
-from meshwb.workbench.tui.widgets.mesh_view import MeshView, Scene
+from meshwb.workbench.tui.widgets.mesh_view import TILE, MeshView, Scene
 from meshwb.workbench.tui.widgets.pane import Pane, TextPane
 from meshwb.workbench.tui.widgets.table import Cell, Column, Rows
 
@@ -40,7 +41,7 @@ class ComparePage(Page):
         self._view = MeshView(self.session)
         self.feed(lambda: self.session.compared, self._read, self._show, self._fail)
         self._scenes = self.feed(
-            lambda: (self._meshes.table.current, self.session.heat_map),
+            lambda: (self._meshes.table.current, self.session.heat_map, self._view.size.width),
             lambda subject: _scene(*subject),
             self._view.show,
             self._view.show,
@@ -75,8 +76,8 @@ class ComparePage(Page):
         both = [(item, others[item.name]) for item in left if item.name in others]
         columns: list[Column[Both]] = [
             Column("Mesh", lambda pair: Cell(pair[0].name)),
-            Column(f"#{first.id}", lambda pair: _outcome(pair[0])),
-            Column(f"#{second.id}", lambda pair: _outcome(pair[1])),
+            Column(f"#{first.id}", lambda pair: _outcome(pair[0]), right=True),
+            Column(f"#{second.id}", lambda pair: _outcome(pair[1]), right=True),
         ]
         return figures, Rows(columns, both, lambda pair: pair[0].name)
 
@@ -102,7 +103,7 @@ def _outcome(item: Item) -> Cell:
     return Cell(f"{sign} {chamfer.text}", tone, chamfer.number)
 
 
-def _scene(both: Both | None, heat_map: str) -> Scene | str:
+def _scene(both: Both | None, heat_map: str, width: int) -> Scene | str:
     if both is None:
         return ""
     pairs = [read_pair(item.folder)[1] for item in both if item.folder]
@@ -113,4 +114,9 @@ def _scene(both: Both | None, heat_map: str) -> Scene | str:
         for item in both
         if item.folder
     ]
-    return with_clean(heat_scene(pairs, heat_map, captions), pairs[0].clean, Text("clean", "muted"))
+    scene = with_clean(
+        heat_scene(pairs, heat_map, captions), pairs[0].clean, Text("clean", "muted")
+    )
+    if width < 3 * TILE[0]:  # no room for the clean mesh, though it still sets the scale
+        return replace(scene, figures=scene.figures[1:], captions=scene.captions[1:])
+    return scene

@@ -133,7 +133,6 @@ class Picker(Dialog, Generic[T]):
         self.entry = Entry("", "type to find", changed=self.narrow, submitted=self.action_accept)
         self.table: Table[T] = Table(TableState())
         self.table.can_focus = False
-        self.table.styles.height = max(len(rows.rows) + 2, 3)
         self.table.no_match = "Nothing matches."
 
     def compose(self) -> ComposeResult:

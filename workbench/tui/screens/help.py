@@ -56,7 +56,7 @@ def help_notice(page: PageName) -> Notice:
 
 def _listed(group: Iterable[Action]) -> RenderableType:
     grid = Table.grid(padding=(0, 1), expand=True)
-    grid.add_column(style="bold", width=12)
+    grid.add_column(style="bold", no_wrap=True)
     grid.add_column(ratio=1)
     grid.add_column(style="muted", justify="right", no_wrap=True)
     for action in group:
@@ -68,7 +68,7 @@ def palette(page: PageName, run: Callable[[Action], object]) -> Picker[Action]:
     columns: list[Column[Action]] = [
         Column("Action", lambda action: Cell(action.title)),
         Column("Key", lambda action: Cell(action.key_names[0], "key")),
-        Column("Command line", lambda action: Cell(action.command, "muted")),
+        Column("meshwb …", lambda action: Cell(action.twin, "muted")),
     ]
     offered = [action for action in actions.actions_of(page) if action is not actions.PALETTE]
     picker = Picker("Actions", Rows(columns, offered, lambda action: action.keys), run)

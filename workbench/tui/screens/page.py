@@ -233,12 +233,16 @@ class Page(Screen[None]):
         return None
 
     def action_view(self) -> None:
-        if sight := self.sight():
-            open_viewer(self.bench, sight)
+        self._with_sight(open_viewer)
 
     def action_picture(self) -> None:
+        self._with_sight(save_picture)
+
+    def _with_sight(self, act: Callable[["Workbench", Sight], None]) -> None:
         if sight := self.sight():
-            save_picture(self.bench, sight)
+            act(self.bench, sight)
+        else:
+            self.bench.tell("There is no mesh to view here yet.")
 
     def action_help(self) -> None:
         self.app.push_screen(help_notice(self.NAME))

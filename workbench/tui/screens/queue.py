@@ -46,7 +46,8 @@ class QueuePage(RunPage):
     def __init__(self, bench: "Workbench") -> None:
         super().__init__(bench)
         self._runs: Listing[Run] = Listing(self.session.table("queue"), "Runs", "main", snug=True)
-        self._status, self._plots, self._view = Sheet(id="status"), Plots(), MeshView(self.session)
+        self._status, self._plots = Sheet(id="status"), Plots(self._show_page)
+        self._view = MeshView(self.session)
         self._curves = Pane(self._status, self._plots, title="Curves", id="curves")
         self._picture = Pane(self._view, id="picture")
         self._log = LogPane(id="log")
@@ -119,6 +120,9 @@ class QueuePage(RunPage):
         else:
             self._plots.show(plots_of(watch, self.session.log_scale) or _why_no_curves(run, watch))
 
+    def _show_page(self, page: int, pages: int) -> None:
+        self._curves.label("Curves", f"{page} of {pages} · t for more" * (pages > 1))
+
     def _show_mesh(self) -> None:
         watch = self._watch
         self._picture.label(watch.followed.name if watch and watch.followed else "Mesh")
@@ -182,7 +186,8 @@ class QueuePage(RunPage):
 
 def _why_no_curves(run: Run, watch: Watch) -> str:
     if run.state == "failed":
-        return f"{run.error or next(iter(watch.causes), 'It failed.')}\n\n`r` retries, `c` edits a copy."
+        cause = run.error or next(iter(watch.causes), "It failed.")
+        return f"{cause}\n\n`r` retries, `c` edits a copy."
     if watch.followed:
         return "This mesh has no curves. `enter` shows its verdict."
     return WAITING[run.state]
@@ -194,7 +199,7 @@ def _status(run: Run, watch: Watch) -> Text:
         stage = "epoch" if run.kind == "train" else "round"
         parts = [f"step {followed.step:,} of {followed.steps:,}"]
         parts += [f"{stage} {followed.round + 1}"] * (followed.round > 0)
-        parts += [f"{duration(followed.eta)} left"] if followed.eta else []
+        parts += [f"{duration(followed.eta)} left"] if (followed.eta or 0) >= 1 else []
         return one_line(
             ("▶ ", "accent"), (followed.name, "bold"), (f"  {' · '.join(parts)}", "muted")
         )

@@ -93,7 +93,6 @@ class ResultPage(RunPage):
     def on_screen_resume(self) -> None:
         if self._run and self._run.id != self.session.inspected:
             self._run = None
-            self._items.clear_filter()
             self._items.adopt(self.session.table("result"))
 
     def _read_run(self, run_id: int) -> tuple[Run, Rows[Item]]:
@@ -138,10 +137,12 @@ def _details(item: Item | None, heat_map: str) -> Details:
     result, pair = read_pair(item.folder)
     word, counts = verdict(result)
     cost = result.verdict.distortion
+    excesses = _excesses(cost).values()
     banner = one_line(
         (f" {sign} ", tone),
         Text.assemble((word.upper(), "bold"), style=tone),
         (f"  {item.name}", "bold"),
+        (f"  ! {', '.join(excesses)}" if excesses else "", "warn"),
         (f" · {counts} · ", "muted"),
         f"Chamfer {cost.chamfer:.2g}",
     )
@@ -170,14 +171,18 @@ def _classes(result: Result) -> RenderableType:
     return grid
 
 
+def _excesses(cost: Distortion) -> dict[str, str]:
+    """What keeps a result from being subtle, by the figure at fault."""
+    crossings = {"crossings": "crosses itself"} if cost.crossings else {}
+    return crossings | ({"chamfer": "not subtle"} if cost.chamfer > SUBTLE_CHAMFER else {})
+
+
 def _cost(result: Result) -> RenderableType:
     cost = result.verdict.distortion
     shown = {name: Text(f"{value:.3g}") for name, value in cost}
-    if cost.chamfer > SUBTLE_CHAMFER:
-        shown["chamfer"].append(" ! large", "warn")
     shown["crossings"] = Text(f"{cost.clean_crossings:,} → {cost.crossings:,}")
-    if cost.crossings > cost.clean_crossings:
-        shown["crossings"].append(" ! new", "warn")
+    for name in _excesses(cost):
+        shown[name].append(" !", "warn")
     del shown["clean_crossings"]
     return sections(
         ("", facts((Distortion.model_fields[name].title or name, shown[name]) for name in shown)),

@@ -12,7 +12,7 @@ from meshwb.workbench.jobs.queue import Run, list_items, list_runs
 from meshwb.workbench.jobs.summary import summarise
 from meshwb.workbench.tui.cells import RUN_COLUMNS, SIGNS
 from meshwb.workbench.tui.scenes import heat_scene, read_pair
-from meshwb.workbench.tui.screens.runs import NO_RUNS, RunPage
+from meshwb.workbench.tui.screens.runs import JUDGED, NO_RUNS, RunPage
 from meshwb.workbench.tui.text import facts, notes, sections, shell_line
 from meshwb.workbench.tui.widgets.listing import Listing
 from meshwb.workbench.tui.widgets.mesh_view import MeshView, Scene
@@ -21,9 +21,6 @@ from meshwb.workbench.tui.widgets.table import Rows
 
 if TYPE_CHECKING:
     from meshwb.workbench.tui.app import Workbench
-
-JUDGED = ("attack", "evaluate")
-"""The kinds of run that leave verdicts."""
 
 
 class ResultsPage(RunPage):

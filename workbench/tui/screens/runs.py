@@ -14,6 +14,8 @@ from meshwb.workbench.tui.screens.viewer import Sight
 from meshwb.workbench.tui.text import count
 from meshwb.workbench.workspace.store import Workspace
 
+JUDGED = ("attack", "evaluate")
+"""The kinds of run that leave verdicts."""
 NO_RUNS = "No runs yet.\nPress `n` to set up an attack, then `enter` to queue it."
 
 
@@ -35,7 +37,7 @@ class RunPage(Page):
         return None
 
     def sight(self) -> Sight | None:
-        if (run := self.run) is None:
+        if (run := self.run) is None or run.kind not in JUDGED or not run.completed:
             return None
         return Sight(self.workspace.run_folder(run.id), run.id, self.mesh_name)
 
@@ -53,8 +55,10 @@ class RunPage(Page):
         elif run.kind == "prepare":
             self.toggle_pane("log")
         else:
-            self.session.inspected = run.id
-            self.session.table("result").wanted = self.mesh_name
+            table = self.session.table("result")
+            if run.id != self.session.inspected:
+                table.cursor, table.filter = None, ""
+            self.session.inspected, table.wanted = run.id, self.mesh_name
             await self.bench.action_go("result")
 
     async def action_clone(self) -> None:

@@ -13,8 +13,13 @@ from meshwb.workbench.tui.drawing.meshes import Line
 
 BYTES_A_SECOND = 8000
 """What one widget's live updates may cost the link. Two such widgets show at most."""
-LINE_OVERHEAD = 10
-"""Bytes that move the cursor to a line."""
+ESCAPE_BYTES = 38
+"""At most, for the colours of one segment. A line has two more: its margin and its position."""
+
+
+def _opaque(part: Segment) -> bool:
+    """Whether a segment has both its colours. A mesh has too many to combine with any others."""
+    return bool(part.style and part.style.color and part.style.bgcolor)
 
 
 class Canvas(Widget):
@@ -51,8 +56,9 @@ class Canvas(Widget):
     def render_line(self, y: int) -> Strip:
         line = self._lines[y] if y < len(self._lines) else []
         style = self.rich_style
-        strip = Strip(Segment.apply_style(line, style)).adjust_cell_length(self.size.width, style)
-        size = len(strip.render(self.app.console).encode(errors="replace")) + LINE_OVERHEAD
+        parts = [part if _opaque(part) else Segment(part.text, style + part.style) for part in line]
+        strip = Strip(parts).adjust_cell_length(self.size.width, style)
+        size = len(strip.text.encode(errors="replace")) + ESCAPE_BYTES * (len(strip) + 2)
         self._clear_at = max(self._clear_at, time.monotonic()) + size / BYTES_A_SECOND
         return strip
 

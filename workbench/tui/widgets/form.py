@@ -136,7 +136,7 @@ class _Lines(Canvas):
             _fitted(typed or field.default, "bold" if typed else "none", len(self._box)),
             (f" {arrows[1]} ", "key" if here else "faint"),
         )
-        line.stylize("resting", self._box.start, len(line) - 3)
+        line.stylize("field", self._box.start, len(line) - 3)
         if error := form.errors.get(field.name):
             line.append(f"! {error}", "bad")
         else:

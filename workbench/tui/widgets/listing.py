@@ -66,7 +66,7 @@ class Listing(Pane, Generic[T]):
     def on_table_changed(self) -> None:
         listed, total = len(self.table.listed), len(self.table.all.rows)
         counts = [f"{listed:,} of {total:,}" if listed != total else f"{total:,}"] * (total > 1)
-        if marked := len(self.table.marked):
+        if marked := len(self.table.state.marks & self.table.all.keys):
             counts.append(f"{marked:,} marked")
         if self._snug:
             self.styles.height = (total or 2) + 3 + self.filtering

@@ -1,7 +1,7 @@
 """As many plots as fit, in a grid."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rich.segment import Segment
 
@@ -10,13 +10,15 @@ from meshwb.workbench.tui.drawing.meshes import Line
 from meshwb.workbench.tui.text import centred
 from meshwb.workbench.tui.widgets.canvas import Canvas
 
-SMALLEST = (22, 5)
+SMALLEST = (22, 6)
 """Columns and lines of a plot that can still be read."""
 
 
 class Plots(Canvas):
-    def __init__(self) -> None:
+    def __init__(self, paged: Callable[[int, int], object]) -> None:
+        """`paged` hears which page of plots is on show, and of how many."""
         super().__init__()
+        self._paged = paged
         self._plots: Sequence[Plot] | str = ""
         self._page = 0
 
@@ -32,16 +34,14 @@ class Plots(Canvas):
     def draw(self, width: int, height: int) -> list[Line]:
         console, plots = self.app.console, self._plots
         if isinstance(plots, str):
+            self._paged(1, 1)
             options = console.options.update_dimensions(width, height)
             return console.render_lines(centred(plots), options, pad=False)
 
         columns = max(min(width // SMALLEST[0], 2 + (width >= 140)), 1)
         room = columns * max(height // SMALLEST[1], 1)
         pages = math.ceil(len(plots) / room)
-        hint = [
-            Segment("t ", console.get_style("key")),
-            Segment("more", console.get_style("muted")),
-        ]
+        self._paged(self._page % pages + 1, pages)
         shown = plots[self._page % pages * room :][:room]
         first = len(shown) % columns or columns  # a short row goes on top, with the loss in it
         rows = [
@@ -57,6 +57,4 @@ class Plots(Canvas):
             lines += [
                 [part for line in parts for part in line] for parts in zip(*tiles, strict=True)
             ]
-        if pages > 1:
-            lines[0] = Segment.adjust_line_length(lines[0], width - 6) + hint
         return [list(Segment.simplify(line)) for line in lines]

@@ -35,6 +35,7 @@ class Column(Generic[T]):
     title: str
     cell: Callable[[T], Cell]
     right: bool = False
+    """For figures, which stand to the right and are never cut short."""
     optional: int = 0
     """When space runs out, the columns with the highest number go first; 0 always stays."""
 
@@ -62,6 +63,7 @@ class Rows(Generic[T]):
             max(map(cell_len, {row.cells[index].text for row in self.rows}), default=0)
             for index in range(len(columns))
         ]
+        self.keys = {row.key for row in self.rows}
         self._sorted: dict[str | None, list[Row[T]]] = {}
 
     def sorted_by(self, title: str | None) -> list[Row[T]]:
@@ -193,13 +195,14 @@ class Table(Canvas, Generic[T], can_focus=True):
             for column in self.all.columns
         )
         lines = [self._line(titles, False, NO_STYLE, width)]
-        thumb = top * page // count
+        thumb = max(page * page // count, 1)
+        above = round(top / max(count - page, 1) * (page - thumb))
         for line, row in enumerate(self.listed[top : top + page]):
             style = NO_STYLE
             if top + line == self.index:
                 style = tone("cursor" if self.has_focus or not self.can_focus else "resting")
             lines.append(self._line(row.cells, row.key in self.state.marks, style, width))
-            if count > page and thumb <= line <= thumb + page * page // count:
+            if count > page and above <= line < above + thumb:
                 lines[-1].append(Segment("▐", tone("faint")))
         return lines
 
@@ -225,14 +228,19 @@ class Table(Canvas, Generic[T], can_focus=True):
             if content
         }
 
+        def cut_to(widest: int) -> dict[int, int]:
+            return {
+                at: room if columns[at].right else min(room, widest) for at, room in rooms.items()
+            }
+
         def excess(widest: int) -> int:
-            return sum(min(room, widest) + GAP for room in rooms.values()) - GAP - width
+            return sum(room + GAP for room in cut_to(widest).values()) - GAP - width
 
         for index in sorted(rooms, key=lambda index: -columns[index].optional):
             if columns[index].optional and excess(20) > 0:
                 del rooms[index]
         widest = next((room for room in range(width, 1, -1) if excess(room) <= 0), 1)
-        return [(columns[index], index, min(room, widest)) for index, room in rooms.items()]
+        return [(columns[index], index, room) for index, room in cut_to(widest).items()]
 
     def on_click(self, event: events.Click) -> None:
         index = self._top + event.y - 1

@@ -1,0 +1,87 @@
+import asyncio
+import inspect
+from contextlib import asynccontextmanager
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+from pydantic import Field
+
+from meshwb.core.attacks import registry
+from meshwb.workbench.tui.app import Workbench
+from meshwb.workbench.workspace import library
+from meshwb.workbench.workspace.store import Workspace
+from tests.tui import fabric
+from tests.tui.user import User
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    if inspect.iscoroutinefunction(test := pyfuncitem.obj):
+        names = inspect.signature(test).parameters
+        asyncio.run(test(**{name: pyfuncitem.funcargs[name] for name in names}))
+        return True
+    return None
+
+
+class Quick(registry.Settings):
+    steps: int = Field(100, ge=1, description="Steps for one mesh.")
+    handles: int = Field(8, ge=1, description="Points that pull the surface.")
+
+
+class Published(registry.Settings):
+    steps: int = Field(250, ge=1, description="Steps in each round.")
+    beta: float = Field(1500, gt=0, description="Weight of the regulariser.")
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    """Its samples, model and attack are made here, and no worker ever starts in it."""
+    recipes = {
+        "default": registry.Recipe("Quick", Quick(), "nowhere:attack"),
+        "paper": registry.Recipe("Published", Published(), "nowhere:attack"),
+    }
+    for name in list(registry.ATTACKS):
+        monkeypatch.delitem(registry.ATTACKS, name)
+    attack = registry.Attack("A stand-in", "white-box", ("points",), recipes)
+    monkeypatch.setitem(registry.ATTACKS, "iso", attack)
+    monkeypatch.setattr("meshwb.sample_meshes.FOLDER", fabric.write_shapes(tmp_path / "shapes"))
+    monkeypatch.setattr("meshwb.models.cards.SHIPPED", tmp_path / "shipped")
+    monkeypatch.setattr("meshwb.workbench.jobs.launch.start_worker", lambda workspace: None)
+    monkeypatch.setattr("meshwb.workbench.tui.app.POLL_SECONDS", 0.1)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    for name in ("NO_COLOR", "DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    fabric.write_model(tmp_path / "shipped")
+    library._samples.cache_clear()
+    yield Workspace.open(tmp_path / "workspace")
+    library._samples.cache_clear()
+
+
+@pytest.fixture
+def filled(workspace):
+    fabric.fill(workspace)
+    return workspace
+
+
+@pytest.fixture
+def visit(workspace):
+    """Opens the workbench. Leaving the block saves nothing more, like a hang-up."""
+
+    @asynccontextmanager
+    async def visit(size=(80, 24), session="default"):
+        app = Workbench(workspace, session)
+        async with app.run_test(size=size, notifications=True) as pilot:
+            user = User(pilot)
+            await user.settles()
+            yield user
+
+    return visit
+
+
+@pytest.fixture
+def viewer(monkeypatch):
+    """Records what the 3D viewer is asked to show, in place of starting it."""
+    seen = SimpleNamespace(requests=[], set_display=partial(monkeypatch.setenv, "DISPLAY"))
+    monkeypatch.setattr("meshwb.workbench.viewer.launch.run_viewer", seen.requests.append)
+    return seen

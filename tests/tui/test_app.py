@@ -1,0 +1,128 @@
+import pytest
+from textual import events
+
+from meshwb.workbench import tui
+from meshwb.workbench.jobs.launch import WorkerStatus
+from meshwb.workbench.jobs.queue import get_run
+from meshwb.workbench.tui.app import Workbench
+from meshwb.workbench.tui.session import Session
+from meshwb.workbench.workspace.sessions import list_sessions, load_session, save_session
+
+
+async def is_saved(user):
+    app = user.app
+    await user.waits(
+        lambda: Session.restore(load_session(app.workspace, app.session_name)) == app.session
+    )
+
+
+async def test_a_session_returns_with_screen_filter_marks_and_form(filled, visit):
+    async with visit() as user:
+        await user.sees("bowl_1")
+        await user.presses("T", "/", *"cone", "enter", "-", "space", "n", "down", "down", "down")
+        await user.presses("down", *"lam")
+        await user.sees("--target lam")
+        await is_saved(user)
+    async with visit() as user:
+        await user.sees("▸ Target", "meshwb attack samples/cone_2 --target lam")
+        await user.presses("escape")
+        await user.sees("2 of 4 · 1 marked", "● cone_2")
+        assert user.app.theme == "light"
+
+
+def test_a_damaged_part_of_a_session_loses_only_itself():
+    session = Session.restore({"page": "gone", "theme": "light", "camera": 7, "later": 1})
+    assert session == Session(theme="light")
+
+
+async def test_sessions_are_named_switched_and_deleted(filled, visit):
+    save_session(filled, "old", {})
+    async with visit() as user:
+        await user.presses("3", "S")
+        await user.sees("Sessions", "old")
+        await user.presses(*"old", "ctrl+d", "y")
+        await user.waits(lambda: "old" not in list_sessions(filled))
+        await user.presses("S")
+        await user.sees("open here")
+        user.types_ahead(*"paper/2", "enter")
+        await user.waits(lambda: user.app.return_value == "paper/2")
+    async with visit(session="paper/2") as user:
+        await user.sees("paper/2", "─ Results ─")
+
+
+async def test_two_terminals_share_the_queue_and_keep_their_own_place(filled, visit):
+    async with visit(session="a") as first, visit(session="b") as second:
+        await first.presses("2")
+        await second.presses("2", "j", "p")
+        await first.sees("‖ paused")
+        assert (first.app.screen.run.id, second.app.screen.run.id) == (4, 5)
+
+
+async def test_help_and_the_palette(filled, visit):
+    async with visit() as user:
+        await user.presses("2", "j", "?")
+        await user.sees("Help: queue", "Run sooner", "move RUN up")
+        await user.presses("escape", ":", *"cancel;")
+        await user.sees("cancel RUN", without=["Run sooner"])
+        await user.presses("enter")
+        await user.sees("Cancel run 5?")
+        await user.presses("y")
+        await user.waits(lambda: get_run(filled, 5).state == "cancelled")
+
+
+async def test_the_mouse_reaches_tabs_rows_marks_columns_fields_and_keys(filled, visit):
+    async with visit() as user:
+        await user.clicks("vase_1", shift=-2)
+        await user.sees("● vase_1", "─ vase_1 ─")
+        await user.clicks("PREDICTED")
+        await user.sees("PREDICTED▲")
+        await user.clicks("n attack")
+        await user.clicks("‹ default")
+        await user.sees("meshwb attack samples/vase_1 --preset paper")
+        await user.clicks("1 Library")
+        await user.sees("Data sets")
+        before = user.app.session.camera
+        user.app.post_message(events.MouseMove(None, 60, 8, 3, 0, 1, False, False, False, 60, 8))
+        await user.waits(lambda: user.app.session.camera == before.moved(turn=-15))
+        await user.clicks("3 Results")
+        await user.clicks("2  iso", times=2)
+        await user.sees("Run 2 · iso", "FOOLED")
+
+
+async def test_the_worker_shows_its_device_and_memory(workspace, visit, monkeypatch):
+    status = WorkerStatus(pid=7, host="here", memory=1_500_000_000, devices={"cuda:0": 7 * 10**9})
+    monkeypatch.setattr("meshwb.workbench.tui.app.worker_status", lambda workspace: status)
+    async with visit() as user:
+        await user.sees("4 Models", "● cuda:0 7.0 GB · RAM 1.5 GB")
+
+
+async def test_no_color_sends_no_colour_and_still_shows_the_cursor(filled, visit, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    async with visit() as user:
+        await user.presses("3", "enter")
+        await user.sees("FOOLED", "displacement 0 .", "%@", without=["▀"])
+        parts = [part for strip in user.strips() for part in strip if part.style]
+    colours = {colour for part in parts for colour in (part.style.color, part.style.bgcolor)}
+    assert all(colour is None or colour.is_default for colour in colours)
+    assert any(part.style.reverse and "bowl_1" in part.text for part in parts)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (30, 8)])
+async def test_a_tiny_terminal_harms_nothing(filled, visit, size):
+    async with visit(size) as user:
+        await user.presses("n", "escape", "2", "4", "?", "escape", "3", "enter")
+        await user.pilot.resize_terminal(80, 24)
+        await user.sees("FOOLED", "▀", "4 Models")
+
+
+def test_a_fault_reaches_the_command_line_as_an_error(workspace, monkeypatch, capfd):
+    def fail(self, name):
+        raise RuntimeError("a bug")
+
+    monkeypatch.setattr(Workbench, "_make_page", fail)
+    monkeypatch.setattr(Workbench, "run", lambda app, run=Workbench.run: run(app, headless=True))
+    for tuning in ("gc.freeze", "gc.set_threshold", "sys.setswitchinterval"):
+        monkeypatch.setattr(tuning, lambda *_: None)
+    with pytest.raises(RuntimeError, match="a bug"):
+        tui.run(workspace)
+    assert "Traceback" not in "".join(capfd.readouterr())
