@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+import torch
+
+from meshwb import sample_meshes
+from meshwb.core.data.datasets import find_meshes
+from meshwb.core.data.files import read_mesh
+from meshwb.core.errors import InputError
+from meshwb.models.cards import KNOWN_CLASSES, SHIPPED, find_model, read_card, shipped_cards
+from meshwb.models.clouds import sample_cloud
+from meshwb.models.loading import load_victim
+from meshwb.models.scoring import log_probabilities
+
+FLOORS = {"pointnet": 0.88, "pointnet2": 0.89, "dgcnn": 0.89}
+NAMES = [card.name for card in shipped_cards()]
+
+
+def answers(name, points):
+    victim = load_victim(find_model(name))
+    return np.array(victim.classes)[log_probabilities(victim, points).argmax(dim=1).numpy()]
+
+
+def test_the_cards_are_complete_and_the_weights_small():
+    assert "pointnet-modelnet40" in NAMES
+    for card in shipped_cards():
+        assert (card.classes, card.up, card.total) == (KNOWN_CLASSES["modelnet40"], "z", 2468)
+        assert card.accuracy >= FLOORS[card.architecture] and not card.warnings
+        assert "Wu" in card.data and card.command.startswith(f"meshwb train {card.architecture} ")
+    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 40e6
+
+
+def test_a_name_is_found_in_any_letter_case_and_a_wrong_one_lists_the_models():
+    assert find_model("PointNet-ModelNet40") == SHIPPED / "pointnet-modelnet40.safetensors"
+    with pytest.raises(InputError, match=r"pointnet: .*pointnet-modelnet40"):
+        find_model("pointnet")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_points_from_meshes_are_classified(name):
+    entries = find_meshes(sample_meshes.FOLDER)
+    points = torch.stack([sample_cloud(read_mesh(entry.path), 1024, 0) for entry in entries])
+    assert np.mean(answers(name, points) == [entry.label for entry in entries]) > 0.8
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_card_tells_the_truth_about_three_hard_classes(name, shared):
+    with np.load(shared / "data/modelnet40_points_test.npz") as data:
+        points, labels = torch.tensor(data["points"]).float(), data["classes"][data["labels"]]
+    for label in ("cup", "flower_pot", "radio"):
+        right, total = read_card(find_model(name)).per_class[label]
+        found = answers(name, points[labels == label])
+        assert (np.sum(found == label), len(found)) == (pytest.approx(right, abs=1), total)
