@@ -8,6 +8,7 @@ torch, so the 200 kills take some minutes.
 import argparse
 import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -28,9 +29,11 @@ from meshwb.workbench.workspace.store import Workspace
 from meshwb.workbench.workspace.victims import DEFAULT_VICTIM
 
 TINY = {"steps": "3", "rounds": "1", "handles": "16", "device": "cpu"}
-TARGETS = {"worker": 2, "its whole group": 1, "fork server": 1, "process": 10, "command": 4}
+TARGETS = {"worker": 2, "worker's whole group": 1, "fork server": 1, "process": 10, "command": 4}
 """How often each is picked."""
-LONGEST_GAP = 0.6
+LONGEST_GAP = 1.0
+EARLY = 0.03
+"""The chance of killing a worker that is still starting. More, and no work would get done."""
 STUCK_SECONDS = 120
 
 
@@ -53,17 +56,23 @@ def drain(workspace: Workspace) -> None:
             moved = time.monotonic()
 
 
-def victims_of(target: str, workspace: Workspace, command: int) -> list[psutil.Process]:
+def processes_of(target: str, workspace: Workspace, command: int) -> list[int]:
+    """What to kill for this target just now, which may be nothing."""
     if target == "command":
-        return [psutil.Process(command)]
+        return [command]
     if (status := worker_status(workspace)) is None:
         return []
-    worker = psutil.Process(status.pid)
-    servers = [each for each in worker.children() if "forkserver" in " ".join(each.cmdline())]
-    processes = [process for server in servers for process in server.children()]
+    servers, processes = [], []
+    for each in psutil.process_iter(["ppid", "cmdline"]):
+        with suppress(ProcessLookupError):
+            forked = "forkserver" in " ".join(each.info["cmdline"] or ())
+            if forked and os.getpgid(each.pid) == status.pid:
+                (servers if each.info["ppid"] == status.pid else processes).append(each.pid)
+    if not processes and random.random() > EARLY:
+        return []
     return {
-        "worker": [worker],
-        "its whole group": [*worker.children(recursive=True), worker],
+        "worker": [status.pid],
+        "worker's whole group": [-status.pid],
         "fork server": servers,
         "process": random.sample(processes, min(len(processes), 1)),
     }[target]
@@ -87,23 +96,19 @@ def measure(workspace: Workspace, victim: str, wanted: int) -> bool:
     calm = (time.monotonic() - began) / get_run(workspace, baseline).total
 
     began, command, seen = time.monotonic(), start_waiting(workspace), identities(workspace)
-    kills: Counter[str] = Counter()
-    while kills.total() < wanted:
+    targets = random.choices(list(TARGETS), list(TARGETS.values()), k=wanted)
+    kills = Counter(targets)
+    while targets:
         if sum(run.active for run in list_runs(workspace)) < 2:
             submit(workspace, victim)
         if command.poll() is not None:
             command = start_waiting(workspace)
         time.sleep(random.uniform(0, LONGEST_GAP))
         seen = identities(workspace) | seen
-        [target] = random.choices(list(TARGETS), list(TARGETS.values()))
-        starting = (status := worker_status(workspace)) is None or not status.processes
-        if starting and random.random() < 0.9:  # or else most kills would meet an import
-            continue
-        with suppress(psutil.NoSuchProcess):
-            doomed = victims_of(target, workspace, command.pid)
-            for process in doomed:
-                process.kill()
-            kills[target] += bool(doomed)
+        for pid in processes_of(targets[-1], workspace, command.pid):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+                targets.pop()
     command.kill()
     command = start_waiting(workspace)  # after its whole group, only a command starts a worker
     drain(workspace)
@@ -122,7 +127,8 @@ def measure(workspace: Workspace, victim: str, wanted: int) -> bool:
         "runs stuck": sum(not run.finished for run in runs),
     }
     print(f"{kills.total()} kills:", ", ".join(f"{count} {name}" for name, count in kills.items()))
-    print(f"{len(items)} meshes in {len(runs)} runs")
+    interrupted = sum(item.tries > 0 for item in items)
+    print(f"{len(items)} meshes in {len(runs)} runs, of which {interrupted} were interrupted")
     print(f"{(time.monotonic() - began) / len(items):.2f} s a mesh; undisturbed {calm:.2f} s")
     for name, count in faults.items():
         print(f"{name}: {count}")

@@ -272,6 +272,10 @@ def test_a_full_disk_and_a_read_only_one(victim, faults, eggs, tmp_path):
         step first {attack}
         head -c 2m /dev/zero >disk/ballast
         step full {attack}
+        step free disk --free
+        head -c 2m /dev/zero >>disk/ballast
+        step delete delete 1 --yes
+        head -c 2m /dev/zero >>disk/ballast
         truncate -s -70K disk/ballast
         step tight {attack}
         rm disk/ballast
@@ -279,7 +283,7 @@ def test_a_full_disk_and_a_read_only_one(victim, faults, eggs, tmp_path):
         step wait wait last --json
         step stop worker --stop
         until mount -o remount,ro disk; do sleep 0.1; done
-        step read results 1 --json
+        step read results 2 --json
         step write {attack}
         step end worker --stop
     """
@@ -292,7 +296,7 @@ def test_a_full_disk_and_a_read_only_one(victim, faults, eggs, tmp_path):
         assert "Traceback" not in err and "fault in meshwb" not in err
         return int(status), out + err
 
-    assert step("first")[0] == 0
+    assert step("first")[0] == step("free")[0] == step("delete")[0] == 0
     assert step("full")[0] == 1 and "disk is full" in step("full")[1]
     assert step("tight")[0] == 1 and (
         "No space" in step("tight")[1] or "is full" in step("tight")[1]

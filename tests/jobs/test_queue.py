@@ -97,12 +97,13 @@ def test_a_mesh_that_keeps_killing_workers_ends_as_failed(quiet, new_run):
 
 
 def test_the_summary_keeps_its_denominators_apart(quiet, new_run):
-    run = new_run(7)
+    run = new_run(8)
     rows = [
         ("fooled", True, 32, 0.001),
         ("fooled", False, 24, 0.1),
         ("not fooled", True, 4, 0.002),
         ("misclassified", True, 32, 0.0),
+        ("misclassified", False, 32, 0.0),  # by the victim of an evaluation
     ]
     with quiet.write() as database:
         for number, (state, labelled, hits, chamfer) in enumerate(rows):
@@ -120,10 +121,10 @@ def test_the_summary_keeps_its_denominators_apart(quiet, new_run):
     assert summary.distortion["chamfer"].value == 0.002
     shown = dict(summary.rows())
     assert shown["Meshes"] == (
-        "7: 2 fooled, 1 not fooled, 1 already misclassified, 1 refused, 1 failed, 1 not attempted"
+        "8: 2 fooled, 1 not fooled, 2 already misclassified, 1 refused, 1 failed, 1 not attempted"
     )
     assert shown["Clean accuracy"] == shown["Fooled"] == "2/3  66.7% [21, 94]"
-    assert "1 of 4 meshes had no label" in summary.warnings[0]
+    assert "2 of 5 meshes had no label" in summary.warnings[0]
 
 
 def test_differences_name_only_what_differs(new_run):

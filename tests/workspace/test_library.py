@@ -34,6 +34,7 @@ def test_a_data_set_is_asked_for_by_split_class_or_mesh(workspace, pets, asked, 
 def test_a_file_keeps_the_label_that_the_library_gives_it(workspace, pets):
     file = str(pets.path / "dog" / "test" / "c.obj")
     assert library.find_entries(workspace, file)[0].label == "dog"
+    assert library.find_entries(workspace, str(pets.path / "dog" / "test"))[0].label == "dog"
     library.remove_source(workspace, "pets")
     assert library.find_entries(workspace, file)[0].label is None
 

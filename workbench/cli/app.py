@@ -1,5 +1,6 @@
 """The commands, put together, and the one place where errors become messages and exit codes."""
 
+import io
 import os
 import sys
 import traceback
@@ -67,6 +68,8 @@ def _open_workbench(workspace: Path | None, session: str) -> None:
 
 
 def run() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     try:
         app(prog_name="meshwb")
     except Exception as error:

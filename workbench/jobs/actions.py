@@ -194,12 +194,15 @@ def cancel(workspace: Workspace, run_id: int) -> None:
     _hold(workspace, run_id, "cancelled", "cancelled")
 
 
-def retry(workspace: Workspace, run_id: int) -> int:
-    """Queue again whatever a run lacks a sound result for, and count it."""
+def retry(workspace: Workspace, run_id: int, damaged_too: bool = True) -> int:
+    """Queue again whatever a run lacks a result for, and count it.
+
+    Finding damaged results means reading every one of them.
+    """
     run = get_run(workspace, run_id)
     again = []
     for item in list_items(workspace, run.id):
-        if item.folder and not is_sound(item.folder):
+        if damaged_too and item.folder and not is_sound(item.folder):
             shutil.rmtree(item.folder, ignore_errors=True)
             again.append(item)
         elif item.state in ("refused", "failed"):
@@ -227,7 +230,7 @@ def retry_failed(workspace: Workspace) -> list[int]:
         workspace,
         "kind != 'survey' AND hold IS NULL AND (error NOT NULL OR failed OR refused = total)",
     )
-    return [run.id for run in runs if retry(workspace, run.id)]
+    return [run.id for run in runs if retry(workspace, run.id, damaged_too=False)]
 
 
 def move(workspace: Workspace, run_id: int, place: Place) -> None:

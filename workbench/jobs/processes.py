@@ -30,7 +30,7 @@ def start_fork_server() -> None:
     """Let it begin its imports. This returns at once."""
     os.environ.update(dict.fromkeys(THREAD_LIMITS, "1"))
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # spinning threads crawl on shared cores
-    _context.set_forkserver_preload([RUNNER])
+    _context.set_forkserver_preload(["meshwb.workbench.jobs.preload"])
     ours = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited: Ctrl-C is for the worker alone
     forkserver.ensure_running()
     signal.signal(signal.SIGINT, ours)

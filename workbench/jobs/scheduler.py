@@ -24,6 +24,8 @@ from meshwb.workbench.workspace.store import Workspace
 CPU = "cpu"
 BATCH_PATIENCE = 5.0
 """Seconds for which an idle GPU waits for its batch to fill."""
+MOST_HELD = 2**30
+"""Bytes of prepared meshes that may wait for a GPU, which bounds a batch of large scans."""
 
 
 @dataclass(eq=False)
@@ -147,7 +149,8 @@ class Scheduler:
         if run.kind == "train" or any(job.stage == "train" for job in ahead):
             return not ahead
         runs = {run.id, *(job.run.id for job in ahead)}
-        return len(ahead) < 2 * self.devices[device] and len(runs) <= 2
+        held = sum(len(job.load or b"") for job in ahead)
+        return len(ahead) < 2 * self.devices[device] and len(runs) <= 2 and held < MOST_HELD
 
     def _cores_for(self, stage: Stage, device: str) -> int:
         if stage in ON_DEVICE and device != CPU:

@@ -107,7 +107,7 @@ def summarise(workspace: Workspace, run_id: int) -> Summary:
     run, items = get_run(workspace, run_id), list_items(workspace, run_id)
     states = Counter(item.state for item in items)
     judged = [item for item in items if item.verdict]
-    labelled = [item for item in judged if item.labelled]
+    right = [item.state != "misclassified" for item in judged if item.labelled]
     verdicts = [item.verdict for item in items if item.verdict and item.state != "misclassified"]
     costs = [verdict.distortion for verdict in verdicts]
     columns = {name: [getattr(cost, name) for cost in costs] for name in Distortion.model_fields}
@@ -122,7 +122,7 @@ def summarise(workspace: Workspace, run_id: int) -> Summary:
         misclassified=states["misclassified"],
         refused=states["refused"],
         failed=states["failed"],
-        clean_accuracy=count_share(len(labelled) - states["misclassified"], len(labelled)),
+        clean_accuracy=count_share(sum(right), len(right)),
         fooled_share=count_share(states["fooled"], len(verdicts)),
         success=_mean([verdict.success for verdict in verdicts]),
         subtle_success=_mean([verdict.subtle_success for verdict in verdicts]),

@@ -1,7 +1,8 @@
 """The meshes that a workspace knows, and what the worker has found out about them."""
 
+import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from sqlite3 import Connection
@@ -134,19 +135,19 @@ def find_entries(workspace: Workspace, mesh: str) -> list[Entry]:
     A file that is in the library has the label that it has there.
     """
     path = Path(mesh).expanduser().absolute()
-    if path.is_file():
-        labels = [entry.label for entry in _samples() if entry.path == path]
-        labels += [row[0] for row in workspace.read(_LABEL, str(path))]
-        return [Entry(path, path.stem, labels[0] if labels else None)]
-    if path.is_dir():
-        return find_meshes(path)
-    return [
-        Entry(Path(file), name, label, None, split)
-        for file, name, label, split in _rows(workspace, mesh)
-    ]
+    if not os.path.exists(path):  # noqa: PTH110 (this one never raises)
+        return [
+            Entry(Path(file), name, label, None, split)
+            for file, name, label, split in _rows(workspace, mesh)
+        ]
+    entries = find_meshes(path) if path.is_dir() else [Entry(path, path.stem)]
+    return [replace(e, label=e.label or _listed_label(workspace, e.path)) for e in entries]
 
 
-_LABEL = "SELECT label FROM meshes WHERE path = ? AND label IS NOT NULL"
+def _listed_label(workspace: Workspace, path: Path) -> str | None:
+    query = "SELECT label FROM meshes WHERE path = ? AND label IS NOT NULL"
+    labels = [entry.label for entry in _samples() if entry.path == path]
+    return next(iter(labels or [row[0] for row in workspace.read(query, str(path))]), None)
 
 
 def list_meshes(workspace: Workspace, source: str, victim: str | None = None) -> list[LibraryMesh]:
