@@ -12,7 +12,7 @@ from meshwb.core.geometry.topology import counted, fan_centres, group_sums, grou
 LARGEST_HOLE = 0.25
 """How far a hole that is filled may reach from its middle, as a share of the radius."""
 MOST_TANGLED = 0.05
-"""The share of faces that may cross, fold or lack area in a mesh that is untangled."""
+"""The share of faces that may cross, fold or lack area in a mesh that is nudged."""
 NUDGE = 0.005
 """The longest step of a vertex, as a share of the radius."""
 NUDGES = 12
@@ -68,7 +68,7 @@ class Tangles:
         return [fault for fault in faults if fault]
 
 
-def untangle(mesh: Mesh, tangles: Tangles) -> Mesh | None:
+def nudge(mesh: Mesh, tangles: Tangles) -> Mesh | None:
     """Part crossing faces and smooth out flat ones; None if a few short steps will not do it."""
     step = NUDGE * mesh.ball[1]
     for _ in range(NUDGES):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from meshwb.core.errors import MeshwbError
-from meshwb.core.geometry.mend import Tangles, fill_holes, untangle
+from meshwb.core.geometry.mend import Tangles, fill_holes, nudge
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.preparation import Health, Prepared, PrepareSettings
 from meshwb.core.geometry.tidy import tidy
@@ -28,10 +28,10 @@ def prepare(mesh: Mesh, settings: PrepareSettings) -> Prepared:
         tangles = Tangles.of(filled)
         if not (faults := tangles.faults):
             return Prepared(filled, tuple(changes), remeshed=False)
-        if smoothed := untangle(filled, tangles):
-            moved = (smoothed.vertices != filled.vertices).any(axis=1).sum()
+        if nudged := nudge(filled, tangles):
+            moved = (nudged.vertices != filled.vertices).any(axis=1).sum()
             changes.append(f"nudged {counted(moved, 'vertex', 'vertices')} to mend {_all(faults)}")
-            return Prepared(smoothed, tuple(changes), remeshed=False)
+            return Prepared(nudged, tuple(changes), remeshed=False)
     if settings.remesh == "never":
         return Prepared(tidied, tuple(map(str, repairs)), remeshed=False)
     return _remeshed(filled, settings.faces, changes, f"since it had {_all(faults)}")
