@@ -22,6 +22,7 @@ import psutil
 from meshwb.workbench.jobs import actions
 from meshwb.workbench.jobs.forms import Draft
 from meshwb.workbench.jobs.launch import stop_worker, worker_status
+from meshwb.workbench.jobs.ledger import MOST_KILLS
 from meshwb.workbench.jobs.planning import make_plan
 from meshwb.workbench.jobs.queue import get_run, list_items, list_runs, work_waits
 from meshwb.workbench.workspace.results import ATTACKED, RESULT, is_sound
@@ -31,7 +32,10 @@ from meshwb.workbench.workspace.victims import DEFAULT_VICTIM
 TINY = {"steps": "3", "rounds": "1", "handles": "16", "device": "cpu"}
 TARGETS = {"worker": 2, "worker's whole group": 1, "fork server": 1, "process": 10, "command": 4}
 """How often each is picked."""
-LONGEST_GAP = 1.0
+LONGEST_GAP = 0.6
+MOST_TRIES = MOST_KILLS - 3
+"""A mesh that is never let finish rightly fails, so kills wait for one that has had so many."""
+HARRIED = "SELECT 1 FROM items WHERE tries >= ? AND state IN ('pending', 'running')"
 EARLY = 0.03
 """The chance of killing a worker that is still starting. More, and no work would get done."""
 STUCK_SECONDS = 120
@@ -105,6 +109,9 @@ def measure(workspace: Workspace, victim: str, wanted: int) -> bool:
             command = start_waiting(workspace)
         time.sleep(random.uniform(0, LONGEST_GAP))
         seen = identities(workspace) | seen
+        random.shuffle(targets)
+        if workspace.read(HARRIED, MOST_TRIES):
+            continue
         for pid in processes_of(targets[-1], workspace, command.pid):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)

@@ -97,6 +97,19 @@ def test_a_killed_worker_is_replaced_without_anybodys_help(workspace, victim, fa
     until(lambda: all(map(gone, family)))
 
 
+def test_losing_the_fork_server_is_no_fault_of_a_mesh(workspace, victim, faults, eggs):
+    faults.plant(eggs[2], "stall")
+    run_id = queue(workspace, victim, *eggs)
+    stalled(workspace, run_id)
+    children = psutil.Process(worker_status(workspace).pid).children()
+    [server] = [each for each in children if "forkserver" in " ".join(each.cmdline())]
+    faults.plant(eggs[2], "nothing")
+    for process in (server, *server.children()):
+        process.kill()
+    assert whole(workspace, run_id)
+    assert not any("crashed" in line for line in read_log(workspace, run_id))
+
+
 def test_a_mesh_that_keeps_killing_its_worker_ends_as_failed(workspace, victim, faults, eggs):
     faults.plant(eggs[0], "stall")
     run_id = queue(workspace, victim, eggs[0])

@@ -96,6 +96,13 @@ def test_a_mesh_that_keeps_killing_workers_ends_as_failed(quiet, new_run):
     assert "the worker died" in list_items(quiet, run.id)[0].cause
 
 
+def test_an_interrupted_mesh_lets_the_others_go_first(quiet, new_run):
+    run = new_run()
+    ledger.claim(quiet, run, "cpu", 1)
+    ledger.recover(quiet)
+    assert [ledger.claim(quiet, run, "cpu", 1).number for _ in range(2)] == [1, 0]
+
+
 def test_the_summary_keeps_its_denominators_apart(quiet, new_run):
     run = new_run(8)
     rows = [

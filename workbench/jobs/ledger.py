@@ -35,10 +35,14 @@ def recover(workspace: Workspace) -> None:
 
 
 def claim(workspace: Workspace, run: Run, device: str, parallel: int) -> Item | None:
-    """The run's next item, now marked as running."""
+    """The run's next item, now marked as running.
+
+    Interrupted ones come last, so that a spell of kills from outside is not blamed on one mesh.
+    """
     with workspace.write() as database:
         row = database.execute(
-            "SELECT * FROM items WHERE run = ? AND state = 'pending' ORDER BY number LIMIT 1",
+            "SELECT * FROM items WHERE run = ? AND state = 'pending' "
+            "ORDER BY tries, number LIMIT 1",
             (run.id,),
         ).fetchone()
         if row is None:

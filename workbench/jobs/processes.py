@@ -19,7 +19,10 @@ from meshwb.core.errors import MeshwbError
 
 RUNNER = "meshwb.workbench.jobs.runner"
 THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "IGL_NUM_THREADS")
-STARTS = 5
+STARTS = 10
+START_PAUSE = 0.3
+LOST = 255
+"""What multiprocessing gives as the exit status once the fork server has died."""
 GRACE = 3.0
 """Seconds that a stopped process has to remove its unfinished files, or save a checkpoint."""
 
@@ -61,6 +64,7 @@ class Process:
             with theirs, suppress(OSError, EOFError):
                 self._process.start()
                 return
+            time.sleep(START_PAUSE)
         raise MeshwbError("the worker cannot start a process; see `meshwb log`")
 
     @property
@@ -79,11 +83,11 @@ class Process:
         except (EOFError, OSError):
             return None
 
-    def bury(self) -> int:
-        """The exit status of a process that has died: below zero, the signal that killed it."""
+    def bury(self) -> int | None:
+        """A dead process's exit status, if it is known: below zero, the signal that killed it."""
         self.connection.close()
         self._process.join(GRACE)
-        return self._process.exitcode or 0
+        return None if self._process.exitcode == LOST else self._process.exitcode
 
     def send_signal(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError):

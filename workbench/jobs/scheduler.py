@@ -254,7 +254,9 @@ class Scheduler:
             self._finish(first, Ending("failed", fault.cause))
 
 
-def _death(status: int) -> Fault:
+def _death(status: int | None) -> Fault:
+    if status is None:
+        return Fault("kill", "its process died")
     if -status == signal.SIGKILL:
         return Fault("kill", "its process was killed, perhaps for lack of memory")
     how = signal.strsignal(-status) if status < 0 else f"exit status {status}"

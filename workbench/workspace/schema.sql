@@ -41,7 +41,7 @@ CREATE TABLE items (
     verdict TEXT,                          -- JSON
     PRIMARY KEY (run, number)
 );
-CREATE INDEX items_by_state ON items (run, state, number);
+CREATE INDEX items_by_state ON items (run, state, tries, number);
 
 CREATE TRIGGER count_items AFTER UPDATE OF state ON items BEGIN
     UPDATE runs SET
