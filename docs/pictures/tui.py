@@ -17,7 +17,7 @@ from meshwb.workbench.workspace.store import Workspace
 from tests.tui.tmux import Tmux
 
 HERE = Path(__file__).parent
-SIZE = (118, 32)
+SIZE = (120, 34)
 
 
 def save(terminal: Tmux, name: str, pause: float = 2) -> None:
@@ -35,7 +35,7 @@ def tour(terminal: Tmux) -> None:
     terminal.press("n")
     terminal.wait_for("Advanced")
     terminal.press("Down", "Down", "Down", "Right", "Down", "stool", "Enter")
-    terminal.wait_for("round 4")
+    terminal.wait_for("round 8")
     terminal.press("L")
     save(terminal, "queue.png")
 

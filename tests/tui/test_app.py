@@ -126,3 +126,15 @@ def test_a_fault_reaches_the_command_line_as_an_error(workspace, monkeypatch, ca
     with pytest.raises(RuntimeError, match="a bug"):
         tui.run(workspace)
     assert "Traceback" not in "".join(capfd.readouterr())
+
+
+async def test_the_clock_and_the_keys_wait_for_a_screen_that_is_still_being_built(filled, visit):
+    async with visit() as user:
+        building = user.app.switch_mode("queue")
+        user.app._poll()
+        await building
+        await user.sees("step 70 of 100")
+        await user.app.run_action("palette", user.app.screen)
+        for letter in "sooner":
+            await user.app.on_event(events.Key(letter, letter))
+        await user.sees("Run sooner", "│ sooner", without=["Run later"])

@@ -61,6 +61,21 @@ async def test_an_error_stands_beside_its_field_and_nothing_is_queued(workspace,
     assert list_runs(workspace) == []
 
 
+async def test_a_full_disk_is_explained_and_the_form_can_be_sent_again(
+    workspace, visit, monkeypatch
+):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    async with visit() as user:
+        with monkeypatch.context() as patch:
+            patch.setattr("meshwb.workbench.tui.screens.new_run.submit", full)
+            await user.presses("n", "enter")
+            await user.sees("Not queued", "No space left")
+        await user.presses("enter")
+        await user.sees("Waiting for the worker")
+
+
 async def test_a_preset_brings_its_own_fields_and_leaves_the_others_out(workspace, visit):
     async with visit((120, 40)) as user:
         await user.presses("n")

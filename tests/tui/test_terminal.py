@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
 @pytest.fixture
 def terminal(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tmux")
-    terminal = Tmux(folder, folder / "workspace", MESHWB_PROCESSES=1)
+    terminal = Tmux(folder, folder / "workspace", MESHWB_PROCESSES=1, MESHWB_DEBUG=1)
     yield terminal
     terminal.hang_up()
     stop_worker(Workspace.open(terminal.workspace))

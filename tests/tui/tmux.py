@@ -28,7 +28,8 @@ class Tmux:
         settings = [f"{name}={value}" for name, value in self.environment.items()]
         line = shlex.join(["exec", "env", *settings, *program, *arguments])
         width, height = map(str, self.size)
-        self._tmux("new-session", "-d", "-x", width, "-y", height, line)
+        keep_last_words = ("set", "-g", "remain-on-exit", "on", ";")
+        self._tmux(*keep_last_words, "new-session", "-d", "-x", width, "-y", height, line)
         self.program = psutil.Process(int(self._tmux("display-message", "-p", "#{pane_pid}")))
         return self
 
@@ -48,7 +49,8 @@ class Tmux:
         test = wanted if callable(wanted) else lambda screen: wanted in screen
         deadline = time.monotonic() + self.patience
         while not test(screen := self.screen()):
-            assert time.monotonic() < deadline, f"no {wanted!r} in\n{screen}"
+            hopeful = time.monotonic() < deadline and "Pane is dead" not in screen
+            assert hopeful, f"no {wanted!r} in\n{self._tmux('capture-pane', '-p', '-S', '-')}"
             time.sleep(0.1)
         return screen
 

@@ -1,5 +1,6 @@
 """The application: which page is up, the session, the theme, and the clock that polls."""
 
+import asyncio
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -86,7 +87,9 @@ class Workbench(App[str]):
         self._check_worker()
 
     async def on_event(self, event: events.Event) -> None:
-        """Type letters at once. Queued, they could be overtaken by the keys that follow them."""
+        """Keys typed ahead wait for their screen, and no later key overtakes a letter."""
+        while isinstance(event, events.Key) and not (self.screen.is_mounted or self.fault):
+            await asyncio.sleep(0)
         if isinstance(event, events.Key) and event.is_printable and isinstance(self.focused, Entry):
             self.focused.replace(event.character or "", *self.focused.selection)
         else:
@@ -124,8 +127,8 @@ class Workbench(App[str]):
 
         def finish(value: T) -> object:
             self._check_worker()
-            if isinstance(self.screen, Page):
-                self.screen.reload()
+            if page := self._page:
+                page.reload()
             return done(value)
 
         in_background(self, work, finish, self.complain)
@@ -158,9 +161,15 @@ class Workbench(App[str]):
         with self._save_lock:
             save_session(self.workspace, self.session_name, self._saved)
 
+    @property
+    def _page(self) -> Page | None:
+        """The page that is up, unless a dialog covers it or it is still being built."""
+        screen = self.screen if self.is_running else None
+        return screen if isinstance(screen, Page) and screen.is_mounted else None
+
     def _poll(self) -> None:
-        if self.is_running and isinstance(self.screen, Page):
-            self.screen.poll()
+        if page := self._page:
+            page.poll()
 
     def _check_worker(self) -> None:
         def look() -> WorkerStatus | None:

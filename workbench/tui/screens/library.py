@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
@@ -22,7 +22,7 @@ from meshwb.workbench.tui.scenes import files_scene
 from meshwb.workbench.tui.screens.dialogs import Prompt
 from meshwb.workbench.tui.screens.page import Page
 from meshwb.workbench.tui.screens.viewer import Sight
-from meshwb.workbench.tui.text import count, facts, from_home, notes
+from meshwb.workbench.tui.text import count, facts, from_home, notes, sections
 from meshwb.workbench.tui.widgets.listing import Listing
 from meshwb.workbench.tui.widgets.mesh_view import MeshView, Scene
 from meshwb.workbench.tui.widgets.pane import Pane, TextPane
@@ -107,7 +107,7 @@ def _contents(workspace: Workspace, revision: int) -> Hashable:
 
 class LibraryPage(Page):
     NAME = "library"
-    PANES = ("picture", "main")
+    PANES = ("picture", "main", "facts")
 
     def __init__(self, bench: "Workbench") -> None:
         super().__init__(bench)
@@ -297,8 +297,10 @@ def _describe(mesh: LibraryMesh, victim: str) -> RenderableType:
             ("Faces", f"{health.triangles:,} on {health.vertices:,} vertices"),
             ("Size", " × ".join(f"{side:.3g}" for side in health.size)),
         ]
-        problems += health.problems
     elif not mesh.problem:
         rows.append(("Health", Text("asking the worker…", "muted")))
     rows += [("Label", mesh.label or "none"), ("File", from_home(mesh.path))]
-    return Group(*[notes(problems)] * bool(problems), facts(rows))
+    flaws = mesh.health.problems if mesh.health else ()
+    return sections(
+        ("", notes(problems)), ("", facts(rows)), ("To mend", notes(flaws, "none", "·"))
+    )

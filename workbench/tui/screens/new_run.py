@@ -12,11 +12,11 @@ from textual.actions import SkipAction
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
-from meshwb.core.errors import MeshwbError
 from meshwb.workbench.jobs.actions import submit
 from meshwb.workbench.jobs.estimate import duration
 from meshwb.workbench.jobs.forms import Draft, FormField, Kind, fields_of, form_fields
 from meshwb.workbench.jobs.planning import Plan, make_plan
+from meshwb.workbench.tui.background import in_background
 from meshwb.workbench.tui.scenes import files_scene
 from meshwb.workbench.tui.screens.dialogs import copy_command
 from meshwb.workbench.tui.screens.page import Page
@@ -135,27 +135,29 @@ class FormPage(Page):
     def action_submit(self) -> None:
         draft = _applicable(self._draft)
 
-        def queue() -> list[int] | dict[str, str]:
-            try:
-                plan = make_plan(self.workspace, draft)
-                return plan.errors or submit(self.workspace, plan)
-            except MeshwbError as error:
-                return {"": str(error)}
+        def queue() -> tuple[dict[str, str], list[int]]:
+            plan = make_plan(self.workspace, draft)
+            return plan.errors, [] if plan.errors else submit(self.workspace, plan)
 
-        def follow(outcome: list[int] | dict[str, str]) -> None:
+        def refuse(cause: str) -> None:
             self._queueing = False
-            if isinstance(outcome, list):
-                table = self.session.table("queue")
-                table.wanted, table.filter = str(outcome[0]), ""
-                self.bench.call_later(self.bench.action_go, "queue")
-                return
-            name, cause = next(iter(outcome.items()))
             self.bench.complain(f"Not queued: {cause}")
-            self._form.edit(name or self._form.editing)
 
-        if not self._queueing:  # a held key queues once
+        async def follow(outcome: tuple[dict[str, str], list[int]]) -> None:
+            errors, runs = outcome
+            if errors:
+                name, cause = next(iter(errors.items()))
+                self._form.edit(name)
+                refuse(cause)
+            else:
+                table = self.session.table("queue")
+                table.wanted, table.filter = str(runs[0]), ""
+                await self.bench.action_go("queue")
+                self._queueing = False
+
+        if not self._queueing:  # a second press does not queue it twice
             self._queueing = True
-            self.bench.attempt(queue, follow)
+            in_background(self.bench, queue, follow, refuse)
 
 
 class AttackPage(FormPage):
