@@ -17,8 +17,19 @@ from meshwb.core.geometry.tree import FaceTree
 from meshwb.core.parallel import each
 
 FREE_SQUEEZE = 0.5
+"""A plate or a gap may lose this share of its width at no cost."""
 SLIVER = 0.05
-HB, HN, HF = 10.0, 0.5, 0.1
+"""A face whose height is under this share of its length is a sliver."""
+
+# The Hessian at the clean mesh has to serve for the whole way. These make up for what it misses.
+WRINKLING = 0.03
+"""A flat sheet that bends two ways changes its curvature, but only to second order."""
+LIFT = 0.5
+"""Once a sheet has moved, the closest point is often on another."""
+SQUEEZED = 0.1
+"""Few struts are past their free squeeze at any time."""
+RIDGE = 1e-4
+"""Keeps the Hessian positive in float32, even where handles coincide."""
 
 
 class Cost:
@@ -73,24 +84,19 @@ class Cost:
         return torch.stack([self.weights[name] * term for name, term in terms.items()]).sum(0)
 
     def compliance(self, handles: Tensor) -> Tensor:
-        """(B, V, K) -> (B, 3K, 3K) the inverse Hessian, which turns a pull into the cheapest move.
-
-        Curvature has no part of its own: to first order it is stretch, and beyond that, bend.
-        """
+        """(B, V, K) -> (B, 3K, 3K) the inverse Hessian: it turns a pull into the cheapest move."""
         clean, weights = self.clean, self.weights
-        parts = [
-            (weights["stretch"], stiffness.stretch_residuals(clean)),
-            (weights["bend"] + HB, stiffness.bend_residuals(clean, self._hinge_weights)),
-            (weights["chamfer"] * HN, stiffness.lift_residuals(clean)),
-            (weights["squeeze"] * HF, stiffness.squeeze_residuals(clean, self._struts)),
-        ]
-        mask = clean.topology.vertex_mask[:, :, None]
-        mass = handles.mT @ (handles * mask / mask.sum(1, keepdim=True))
-        axes = torch.eye(3, device=handles.device)[None]
-        hessian = torch.kron(axes, mass * (weights["chamfer"] * SLIDE + weights["shift"]))
-        for weight, residuals in parts:
-            if weight:
-                hessian.add_(residuals.stiffness(handles), alpha=weight)
+        bend = weights["bend"] + WRINKLING * weights["curvature"]
+        hessian = (SLIDE * weights["chamfer"] + weights["shift"]) * stiffness.of_shift(
+            clean, handles
+        )
+        hessian += LIFT * weights["chamfer"] * stiffness.of_lift(clean, handles)
+        hessian += weights["curvature"] * stiffness.of_curvature(clean, handles)
+        hessian += weights["stretch"] * stiffness.of_stretch(clean, handles)
+        hessian += bend * stiffness.of_bend(clean, handles, self._hinge_weights)
+        hessian += (
+            SQUEEZED * weights["squeeze"] * stiffness.of_squeeze(clean, handles, self._struts)
+        )
         diagonal = hessian.diagonal(dim1=1, dim2=2)
-        diagonal += 1e-4 * (diagonal + diagonal.mean(1, keepdim=True))
+        diagonal += RIDGE * (diagonal + diagonal.mean(1, keepdim=True))
         return torch.cholesky_inverse(torch.linalg.cholesky(hessian))

@@ -28,15 +28,21 @@ from meshwb.core.geometry.untangle import untangle
 DRAWS = 2
 """Draws in a step. Two are the fewest that show the margin's noise."""
 EARLY, EARLY_DETAIL = 0.6, 0.5
-"""For this share of the first round, the victim looks at this share of its points."""
-MOMENTUM, MEMORY = 0.6, 0.9
-WARM_UP, LAST_RATE = 4, 0.03
+"""For this share of the first round, the victim may look at this share of its points."""
+MOMENTUM = 0.6
+MEMORY = 0.9
+"""Of the running means of the margin's variance and of the gradient's length."""
+WARM_UP_STEPS, LAST_RATE = 4, 0.03
 FIRST_WEIGHT, LARGEST_WEIGHT, WEIGHT_GAIN = 0.4, 40.0, 0.2
-SOFTNESS = 1.0
+"""The weight on fooling changes by at most the gain in a step, in log space."""
 LEAST_NOISE = 0.02
+"""In logits: a victim with no noise is still fooled by a margin."""
 FOLLOW_EVERY = 5
+"""Steps between two waits for the device, to find closest points and to report."""
 CHECK_DRAWS, CHECK_SLACK = 24, 0.5
+"""A mesh has settled when so many fresh draws show a safety within the slack of that asked."""
 POLISH = 0.25
+"""Scales the steps of a further round for a mesh that fools the victim, but not safely."""
 
 
 @dataclass
@@ -78,30 +84,35 @@ def attack(task: Task, settings: IsoSettings) -> list[Proposal]:
     )
     best = [(-math.inf, mesh) for mesh in task.meshes]
     for number in range(settings.rounds):
-        _descend(search, cost, settings, number)
+        room = _descend(search, cost, settings, number).tolist()
         meshes = list(map(untangle, search.task.meshes, search.task.moved(search.shifts())))
         safety = _safety(search.task, MeshBatch.of(meshes, task.victim.device))
         unsettled = []
         for i, (row, reached) in enumerate(zip(search.task.rows, safety.tolist(), strict=True)):
             if not reached <= best[row][0]:
                 best[row] = reached, meshes[i]
-            if reached < settings.safety - CHECK_SLACK:
+            if reached < settings.safety - CHECK_SLACK and room[i] > 0.1:
                 unsettled.append(i)
         if not unsettled or number + 1 == settings.rounds:
             break
         search.boldness = torch.where(safety > 0, POLISH, 1.0)
         search = search[unsettled]
         cost = Cost(search.task.meshes, search.task.batch, settings)
+        # Taking out crossings may be what spoilt the margin, so keep them off harder.
         cost.weights["squeeze"] *= 3 ** (number + 1)
     return [Proposal(mesh) for _, mesh in best]
 
 
-def _descend(search: _Search, cost: Cost, settings: IsoSettings, number: int) -> None:
-    """One round. Each after the first is shorter, and asks for more."""
+def _descend(search: _Search, cost: Cost, settings: IsoSettings, number: int) -> Tensor:
+    """One round. Each after the first is shorter, and asks for more.
+
+    Returns (B,) the share of the cap on Chamfer that is left.
+    """
     task, clean = search.task, search.task.batch
     extra_steps = math.ceil(settings.steps / 2)
     steps, last = extra_steps if number else settings.steps, settings.steps + number * extra_steps
     safety, largest = settings.safety + number / 3, math.log(LARGEST_WEIGHT) + number
+    cap = math.inf if settings.max_chamfer is None else settings.max_chamfer + TINY
     velocity = torch.zeros_like(search.moves)
     variance, power, success = clean.vertices.new_zeros(3, len(clean))
     for step in range(1, steps + 1):
@@ -118,7 +129,7 @@ def _descend(search: _Search, cost: Cost, settings: IsoSettings, number: int) ->
         variance = variance.lerp(margins.detach().var(1), fresh)
         shortfall = safety - margins / variance.sqrt().clamp_min(LEAST_NOISE)[:, None]
         weight = search.log_weight.exp()
-        loss = cost.total(terms) + weight * softplus(shortfall, 1 / SOFTNESS).mean(1)
+        loss = cost.total(terms) + weight * softplus(shortfall).mean(1)
         (gradient,) = torch.autograd.grad((loss / (1 + 2 * weight)).sum(), search.moves)
 
         with torch.no_grad():
@@ -129,9 +140,8 @@ def _descend(search: _Search, cost: Cost, settings: IsoSettings, number: int) ->
             rate = settings.learning_rate * _schedule(step, steps) * search.boldness
             search.moves = search.moves - rate[:, None, None] * velocity
 
-            error = shortfall.mean(1) / 2
-            if settings.max_chamfer is not None:
-                error = error.minimum(3 * (1 - terms["chamfer"] / (settings.max_chamfer + TINY)))
+            room = 1 - terms["chamfer"] / cap
+            error = torch.minimum(shortfall.mean(1) / 2, 3 * room)
             search.log_weight = (search.log_weight + WEIGHT_GAIN * error.clamp(-1, 1)).clamp_max(
                 largest
             )
@@ -139,12 +149,13 @@ def _descend(search: _Search, cost: Cost, settings: IsoSettings, number: int) ->
         if step % FOLLOW_EVERY == 0 or step == steps:
             curves = {"loss": loss, "success": success, "margin": margins.mean(1), **terms}
             task.report(last - steps + step, last, curves, shifts, number)
+    return room
 
 
 def _schedule(step: int, steps: int) -> float:
     """A short warm-up, then half a cosine."""
     decay = (1 + math.cos(math.pi * (step - 1) / steps)) / 2
-    return min(1, step / WARM_UP) * (LAST_RATE + (1 - LAST_RATE) * decay)
+    return min(1, step / WARM_UP_STEPS) * (LAST_RATE + (1 - LAST_RATE) * decay)
 
 
 @torch.no_grad()

@@ -38,38 +38,52 @@ class CappedSettings(Settings):
     """A recipe with these settings has its result shrunk, if need be, to within the cap."""
 
     max_chamfer: float | None = Field(
-        None, ge=0, description="Cap on the Chamfer distance, kept even if the attack then fails."
+        default=None,
+        ge=0,
+        description="Cap on the Chamfer distance, kept even if the attack then fails.",
     )
 
 
 class IsoSettings(CappedSettings):
-    steps: int = Field(70, ge=1, le=100_000, description="Steps in the first round.")
+    steps: int = Field(default=70, ge=1, le=100_000, description="Steps in the first round.")
     rounds: int = Field(
-        5, ge=1, le=20, description="Most rounds. Each further one has half as many steps."
+        default=5, ge=1, le=20, description="Most rounds. Each further one has half as many steps."
     )
     safety: float = Field(
-        3.1, ge=0, description="Margin to reach, in standard deviations across draws."
+        default=3.5, ge=0, description="Margin to reach, in standard deviations across draws."
     )
-    learning_rate: float = Field(0.8, gt=0, description="Largest step, as the root of its cost.")
-    handles: int = Field(192, ge=4, le=1024, description="More handles allow finer deformations.")
-    chamfer_weight: float = Field(600, ge=0, description="Cost of the Chamfer distance.")
-    curvature_weight: float = Field(800, ge=0, description="Cost of the change of curvature.")
-    stretch_weight: float = Field(50, ge=0, description="Cost of the squared stretch.")
-    bend_weight: float = Field(15, ge=0, description="Cost of the squared bend.")
-    squeeze_weight: float = Field(100, ge=0, description="Cost of crushing a plate or a gap.")
-    shift_weight: float = Field(1, gt=0, description="Cost of the squared shift of the vertices.")
+    learning_rate: float = Field(
+        default=0.8, gt=0, description="Largest step, as the root of its cost."
+    )
+    handles: int = Field(
+        default=192, ge=4, le=1024, description="More handles allow finer deformations."
+    )
+    chamfer_weight: float = Field(default=600, ge=0, description="Cost of the Chamfer distance.")
+    curvature_weight: float = Field(
+        default=1200, ge=0, description="Cost of the change of curvature."
+    )
+    stretch_weight: float = Field(default=50, ge=0, description="Cost of the squared stretch.")
+    bend_weight: float = Field(default=15, ge=0, description="Cost of the squared bend.")
+    squeeze_weight: float = Field(
+        default=100, ge=0, description="Cost of crushing a plate or a gap."
+    )
+    shift_weight: float = Field(
+        default=1, gt=0, description="Cost of the squared shift of the vertices."
+    )
 
 
 class PaperIsoSettings(Settings):
-    steps: int = Field(250, ge=1, le=100_000, description="Steps in each round.")
-    rounds: int = Field(10, ge=1, le=100, description="Rounds of binary search for beta.")
-    learning_rate: float = Field(0.01, gt=0, description="Adam's step size.")
-    beta: float = Field(1500, gt=0, description="First weight of the regulariser.")
-    curvature_weight: float = Field(1.0, ge=0, description="λ1, on the change of curvature.")
-    laplace_weight: float = Field(0.2, ge=0, description="λ2, on the Laplace loss.")
-    edge_weight: float = Field(0.8, ge=0, description="λ3, on the squared edge length.")
+    steps: int = Field(default=250, ge=1, le=100_000, description="Steps in each round.")
+    rounds: int = Field(default=10, ge=1, le=100, description="Rounds of binary search for beta.")
+    learning_rate: float = Field(default=0.01, gt=0, description="Adam's step size.")
+    beta: float = Field(default=1500, gt=0, description="First weight of the regulariser.")
+    curvature_weight: float = Field(
+        default=1.0, ge=0, description="λ1, on the change of curvature."
+    )
+    laplace_weight: float = Field(default=0.2, ge=0, description="λ2, on the Laplace loss.")
+    edge_weight: float = Field(default=0.8, ge=0, description="λ3, on the squared edge length.")
     curvature: Literal["gaussian", "mean"] = Field(
-        "gaussian", description="Which curvature is kept."
+        default="gaussian", description="Which curvature is kept."
     )
 
 

@@ -123,7 +123,7 @@ class MeshBatch:
     @cached_property
     def _crossed_sides(self) -> Tensor:
         first, second, _ = self.sides.unbind(2)
-        return torch.linalg.cross(first, second, dim=1)
+        return torch.cross(first, second, dim=1)
 
     @cached_property
     def double_areas(self) -> Tensor:

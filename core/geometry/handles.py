@@ -32,7 +32,8 @@ def handle_weights(meshes: MeshBatch, count: int) -> Tensor:
     diagonal = system.diagonal(dim1=1, dim2=2)
     diagonal[:, :count] += _RIDGE
     diagonal[:, count:] -= _RIDGE
-    inverse = torch.linalg.inv(system)[:, :, :count]
+    # One at a time: on a CPU with several threads, torch 2.13's batched LU corrupts its pivots.
+    inverse = torch.stack([torch.linalg.inv_ex(matrix).inverse for matrix in system])[:, :, :count]
     return (features(vertices) @ inverse).to(meshes.vertices.dtype)
 
 

@@ -1,10 +1,9 @@
-"""How fast each distortion grows as a clean mesh's handles move: its Gauss–Newton Hessian.
+"""How fast each distortion grows as a mesh's handles move: its Gauss–Newton Hessian.
 
-Every distortion is a mean of squared residuals, each of which depends on a few vertices. With J
-the residuals' Jacobian with respect to the handles, a small move c costs cᵀ JᵀJ c.
+Every distortion is a mean of squared residuals. With J their Jacobian with respect to the
+handles, a small move c costs cᵀ JᵀJ c. Each function takes handle weights (B, V, K) and returns
+JᵀJ (B, 3K, 3K), for moves laid out as (3, K). Edges on a boundary are left out.
 """
-
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -12,66 +11,81 @@ from torch import Tensor
 from meshwb.core.geometry.batch import TINY, MeshBatch, dot, take
 from meshwb.core.geometry.struts import Struts
 
-_ROWS_AT_ONCE = 512
+
+def of_stretch(meshes: MeshBatch, handles: Tensor) -> Tensor:
+    """Relative change of edge length."""
+    jacobian = _across_hinges(meshes, handles, _inverse_axes(meshes))
+    return _mean_square(jacobian, meshes.topology.hinge_mask)
 
 
-@dataclass(frozen=True)
-class Residuals:
-    """R residuals, each of n vertices, to first order."""
-
-    vertices: Tensor
-    """(B, n, R) long"""
-    gradients: Tensor
-    """(B, 3, n, R) with respect to those vertices."""
-    weights: Tensor
-    """(B, R) in the mean."""
-
-    def stiffness(self, handles: Tensor) -> Tensor:
-        """(B, V, K) handle weights -> (B, 3K, 3K), for moves laid out as (3, K)."""
-        share = self.weights / self.weights.sum(1, keepdim=True).clamp_min(TINY)
-        gradients = (self.gradients * share.sqrt()[:, None, None]).permute(0, 3, 1, 2)
-        mesh = torch.arange(len(handles), device=handles.device)[:, None, None]
-        total = handles.new_zeros(len(handles), 3 * handles.shape[2], 3 * handles.shape[2])
-        for start in range(0, share.shape[1], _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            jacobian = (gradients[:, rows] @ handles[mesh, self.vertices.mT[:, rows]]).flatten(2)
-            total.baddbmm_(jacobian.mT, jacobian)
-        return total
+def of_curvature(meshes: MeshBatch, handles: Tensor) -> Tensor:
+    """Change of angle deficit. A hinge that swings passes angle from one end to the other."""
+    topology = meshes.topology
+    first, second = take(meshes.normals, topology.hinge_faces).unbind(2)
+    swing = torch.linalg.cross(first - second, _inverse_axes(meshes), dim=1)
+    passed = _across_hinges(meshes, handles, swing * topology.hinge_mask[:, None])
+    starts, ends = (topology.hinge_vertices[:, k, :, None].expand_as(passed) for k in (0, 1))
+    jacobian = passed.new_zeros(*handles.shape[:2], passed.shape[2])
+    jacobian.scatter_add_(1, starts, passed).scatter_add_(1, ends, -passed)
+    return _mean_square(jacobian, topology.vertex_mask)
 
 
-def stretch_residuals(clean: MeshBatch) -> Residuals:
-    """Relative change of length of each hinge."""
-    ends = clean.topology.hinge_vertices[:, :2]
-    start, end = take(clean.vertices.mT, ends).unbind(2)
-    pull = (end - start) / (dot(end - start, end - start) + TINY)[:, None]
-    return Residuals(ends, torch.stack([-pull, pull], dim=2), clean.topology.hinge_mask)
-
-
-def bend_residuals(clean: MeshBatch, weights: Tensor) -> Residuals:
-    """Change of each hinge's dihedral angle, weighted by (B, H)."""
-    points = take(clean.vertices.mT, clean.topology.hinge_vertices)
-    axis, wings = (points[:, :, 1:] - points[:, :, :1]).split([1, 2], dim=2)
-    squared_length = dot(axis, axis) + TINY
+def of_bend(meshes: MeshBatch, handles: Tensor, weights: Tensor) -> Tensor:
+    """Change of dihedral angle, with the hinges weighted by (B, H)."""
+    topology, inverse_axes = meshes.topology, _inverse_axes(meshes)[:, :, None]
+    points = take(meshes.vertices.mT, topology.hinge_vertices)
     # A wing's tip turns the hinge by its lift over its height. The hinge's ends share the reaction.
-    lift = take(clean.normals / clean.double_areas[:, None], clean.topology.hinge_faces)
-    tips = -lift * squared_length.sqrt()[:, None]
-    end = -(tips * (dot(wings, axis) / squared_length)[:, None]).sum(2, keepdim=True)
-    start = -tips.sum(2, keepdim=True) - end
-    return Residuals(clean.topology.hinge_vertices, torch.cat([start, end, tips], dim=2), weights)
+    lift = take(meshes.normals / meshes.double_areas[:, None], topology.hinge_faces)
+    tips = -lift * (dot(inverse_axes, inverse_axes) + TINY).rsqrt()[:, None]
+    along = dot(points[:, :, 2:] - points[:, :, :1], inverse_axes)
+    end = -(tips * along[:, None]).sum(2, keepdim=True)
+    gradients = torch.cat([-tips.sum(2, keepdim=True) - end, end, tips], dim=2)
+    return _mean_square(_jacobian(handles, topology.hinge_vertices, gradients), weights)
 
 
-def lift_residuals(clean: MeshBatch) -> Residuals:
-    """Each vertex's shift along its normal: its distance from the clean surface."""
-    normals = clean.sum_at_vertices(clean.normals[:, :, None])
+def of_lift(meshes: MeshBatch, handles: Tensor) -> Tensor:
+    """Shift along the normal, which is distance from the surface."""
+    normals = meshes.sum_at_vertices(meshes.normals[:, :, None])
     normals = normals * (dot(normals, normals) + TINY).rsqrt()[:, None]
-    index = torch.arange(normals.shape[2], device=normals.device).expand(len(clean), 1, -1)
-    return Residuals(index, normals[:, :, None], clean.vertex_areas)
+    jacobian = (normals.mT[..., None] * handles[:, :, None]).flatten(2)
+    return _mean_square(jacobian, meshes.vertex_areas)
 
 
-def squeeze_residuals(clean: MeshBatch, struts: Struts) -> Residuals:
-    """Relative change of length of each strut."""
-    faces, weights = clean.topology.faces, struts.ends.weights
+def of_shift(meshes: MeshBatch, handles: Tensor) -> Tensor:
+    """Shift in any direction."""
+    axes = torch.eye(3, device=handles.device)[None]
+    return torch.kron(axes, _mean_square(handles, meshes.topology.vertex_mask))
+
+
+def of_squeeze(meshes: MeshBatch, handles: Tensor, struts: Struts) -> Tensor:
+    """Relative change of a strut's length."""
+    faces, weights = meshes.topology.faces, struts.ends.weights
     vertices = torch.cat([faces, take(faces, struts.ends.faces)], dim=1)
     shares = torch.cat([torch.full_like(weights, 1 / 3), -weights], dim=1) * struts.units[:, None]
-    gradients = clean.normals[:, :, None] * shares[:, None]
-    return Residuals(vertices, gradients, clean.topology.face_mask)
+    jacobian = _jacobian(handles, vertices, meshes.normals[:, :, None] * shares[:, None])
+    return _mean_square(jacobian, meshes.topology.face_mask)
+
+
+def _inverse_axes(meshes: MeshBatch) -> Tensor:
+    """(B, 3, H) each hinge as a vector, divided by its squared length."""
+    scaled = meshes.sides / meshes.squared_side_lengths[:, None]
+    return take(scaled.flatten(2), meshes.topology.hinge_sides)
+
+
+def _across_hinges(meshes: MeshBatch, handles: Tensor, directions: Tensor) -> Tensor:
+    """The Jacobian of each hinge's end moving along (B, 3, H), relative to its start."""
+    ends = meshes.topology.hinge_vertices[:, :2]
+    return _jacobian(handles, ends, torch.stack([-directions, directions], dim=2))
+
+
+def _jacobian(handles: Tensor, vertices: Tensor, gradients: Tensor) -> Tensor:
+    """(B, R, 3K) for R residuals, each with gradients (B, 3, n, R) at n vertices (B, n, R)."""
+    mesh = torch.arange(len(handles), device=handles.device)[:, None, None]
+    return (gradients.permute(0, 3, 1, 2) @ handles[mesh, vertices.mT]).flatten(2)
+
+
+def _mean_square(jacobian: Tensor, weights: Tensor) -> Tensor:
+    """(B, R, N), (B, R) -> (B, N, N)"""
+    shares = weights / weights.sum(1, keepdim=True).clamp_min(TINY)
+    jacobian = jacobian * shares.sqrt()[:, :, None]
+    return jacobian.mT @ jacobian

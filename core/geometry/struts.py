@@ -15,7 +15,8 @@ REACH = 0.3
 """Sheets farther apart than this, in the unit ball, get no strut."""
 _SHORTEST = 0.004
 """A shorter strut is measured in this length, or it would outweigh all the others."""
-_OFFSET = 1e-6
+_OFFSET = 1e-5
+"""Rays start this far off their own face, since libigl casts them in float32."""
 
 
 @dataclass(frozen=True)
@@ -30,21 +31,25 @@ class Struts:
 
     @classmethod
     def of(cls, meshes: Sequence[Mesh], batch: MeshBatch) -> "Struts":
-        faces, weights, lengths = (
+        faces, weights, found = (
             stacked(column, batch.vertices, batch.topology.faces.shape[2], repeat=False)
             for column in zip(*map(_cast, meshes), strict=True)
         )
-        units = lengths.sign() / lengths.abs().clamp_min(_SHORTEST)
-        return cls(Sites(faces, weights.mT.contiguous()), lengths, units)
+        ends = Sites(faces, weights.mT.contiguous())
+        lengths = _lengths(ends, batch)
+        return cls(ends, lengths, found * lengths.sign() / lengths.abs().clamp_min(_SHORTEST))
 
     def squeeze(self, meshes: MeshBatch) -> Tensor:
-        """(B, F) the share of its length that each strut has lost. Beyond 1, sheets have crossed."""
-        span = self.ends.on(meshes).mT - meshes.corners.sum(2) / 3
-        return (self.lengths - dot(span, meshes.normals)) * self.units
+        """(B, F) the share of its length that each strut has lost. Past 1, sheets cross."""
+        return (self.lengths - _lengths(self.ends, meshes)) * self.units
+
+
+def _lengths(ends: Sites, meshes: MeshBatch) -> Tensor:
+    return dot(ends.on(meshes).mT - meshes.corners.sum(2) / 3, meshes.normals)
 
 
 def _cast(mesh: Mesh) -> tuple[Indices, Floats, Floats]:
-    """Each strut's far face (F,), barycentric weights there (F, 3) and signed length (F,)."""
+    """Each strut's far face (F,), barycentric weights there (F, 3) and 1 (F,) if it has one."""
     tree = igl.AABB()
     tree.init(mesh.vertices, mesh.faces)
     centres = mesh.vertices[mesh.faces].mean(axis=1)
@@ -55,7 +60,7 @@ def _cast(mesh: Mesh) -> tuple[Indices, Floats, Floats]:
         hit, distance, uv = tree.intersect_ray_first(
             mesh.vertices, mesh.faces, centres + sign * _OFFSET * normals, sign * normals
         )
-        nearer = (hit >= 0) & (distance + _OFFSET < np.abs(lengths))
-        faces[nearer], lengths[nearer] = hit[nearer], sign * (distance[nearer] + _OFFSET)
+        nearer = (hit >= 0) & (distance < lengths)
+        faces[nearer], lengths[nearer] = hit[nearer], distance[nearer]
         weights[nearer] = np.column_stack([1 - uv[nearer].sum(axis=1), uv[nearer]])
-    return faces, weights, np.where(np.abs(lengths) < REACH, lengths, 0.0)
+    return faces, weights, (lengths < REACH).astype(float)

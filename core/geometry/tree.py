@@ -14,9 +14,9 @@ import numpy as np
 
 from meshwb.core.compiled import compiled
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
+from meshwb.core.geometry.vectors import Vector, dot, minus, row, triangle
 
-Vector = tuple[float, float, float]
-_STACK = 256
+_STACK = 64
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _closest(vertices: Floats, faces: Indices, points: Floats) -> tuple[Indices,
     found, weights = np.zeros(len(points), np.int64), np.zeros((len(points), 3))
     nodes, gaps = np.empty(_STACK, np.int64), np.empty(_STACK)
     for i in range(len(points)):
-        point, best = _at(points, i), np.inf
+        point, best = row(points, i), np.inf
         nodes[0], gaps[0], depth = 1, 0.0, 1
         while depth:
             depth -= 1
@@ -86,8 +86,8 @@ def _closest(vertices: Floats, faces: Indices, points: Floats) -> tuple[Indices,
                 nodes[depth + 1], gaps[depth + 1] = nearer, min(left, right)
                 depth += 2
             elif node - leaves < len(faces):
-                a, b, c = _corners(vertices, faces, node - leaves)
-                squared, s, t = _to_triangle(_minus(point, a), _minus(b, a), _minus(c, a))
+                a, b, c = triangle(vertices, faces, node - leaves)
+                squared, s, t = _to_triangle(minus(point, a), minus(b, a), minus(c, a))
                 if squared < best:
                     best, found[i] = squared, node - leaves
                     weights[i, 0], weights[i, 1], weights[i, 2] = 1 - s - t, s, t
@@ -106,40 +106,19 @@ def _gap(boxes: Floats, node: int, point: Vector) -> float:
 @compiled
 def _to_triangle(point: Vector, u: Vector, v: Vector) -> tuple[float, float, float]:
     """Squared distance to the triangle (0, u, v), and the s and t of its nearest point su + tv."""
-    uu, uv, vv, pu, pv = _dot(u, u), _dot(u, v), _dot(v, v), _dot(point, u), _dot(point, v)
+    uu, uv, vv, pu, pv = dot(u, u), dot(u, v), dot(v, v), dot(point, u), dot(point, v)
     determinant, s, t = uu * vv - uv * uv, vv * pu - uv * pv, uu * pv - uv * pu
     if s > 0 and t > 0 and s + t < determinant:
         s, t = s / determinant, t / determinant
-        return _dot(point, point) - s * pu - t * pv, s, t
+        return dot(point, point) - s * pu - t * pv, s, t
     s, t = _clamped(pu, uu), _clamped(pv, vv)
     r = _clamped(pv - pu - uv + uu, uu - 2 * uv + vv)
     best = (np.inf, 0.0, 0.0)
     for a, b in ((s, 0.0), (0.0, t), (1 - r, r)):
-        squared = _dot(point, point) + a * (a * uu + 2 * (b * uv - pu)) + b * (b * vv - 2 * pv)
+        squared = dot(point, point) + a * (a * uu + 2 * (b * uv - pu)) + b * (b * vv - 2 * pv)
         if squared < best[0]:
             best = (squared, a, b)
     return best
-
-
-@compiled
-def _corners(vertices: Floats, faces: Indices, face: int) -> tuple[Vector, Vector, Vector]:
-    a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
-    return _at(vertices, a), _at(vertices, b), _at(vertices, c)
-
-
-@compiled
-def _at(points: Floats, index: int) -> Vector:
-    return points[index, 0], points[index, 1], points[index, 2]
-
-
-@compiled
-def _minus(a: Vector, b: Vector) -> Vector:
-    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
-
-
-@compiled
-def _dot(a: Vector, b: Vector) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
 @compiled

@@ -45,7 +45,7 @@ class PointCloudVictim:
 
     def __call__(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
         clouds = sample_points(meshes, streams, draws * self.points).reshape(-1, self.points, 3)
-        return self.classify(clouds).unflatten(0, (len(meshes), draws))
+        return self.classify(clouds).view(len(meshes), draws, -1)
 
     def classify(self, clouds: Tensor) -> Tensor:
         """(B, N, 3) points, z up and of any position and size -> (B, C) logits."""

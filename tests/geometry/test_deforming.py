@@ -1,0 +1,115 @@
+import igl
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from meshwb.core.evaluation.metrics import chamfer
+from meshwb.core.geometry import stiffness
+from meshwb.core.geometry.batch import weighted_mean
+from meshwb.core.geometry.chamfer import Feet
+from meshwb.core.geometry.crossings import crossing_pairs, new_crossing_pairs
+from meshwb.core.geometry.curvature import angle_deficits, dihedral_angles
+from meshwb.core.geometry.handles import handle_weights
+from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.geometry.struts import Struts
+from meshwb.core.geometry.tree import FaceTree
+from meshwb.core.geometry.untangle import untangle
+from tests.toys import batch, box, joined, shaken, sphere, torus
+
+TRIANGLE = Mesh(np.eye(3), [[0, 1, 2]])
+
+
+@pytest.mark.parametrize("mesh", [torus(), box(1, 2, 0.01), TRIANGLE])
+def test_closest_points_are_libigls_after_the_mesh_has_moved(mesh):
+    moved, points = shaken(mesh, 0.1), np.random.default_rng(1).normal(size=(500, 3))
+    faces, weights = FaceTree.of(mesh).closest(moved.vertices, points)
+    feet = np.einsum("nk,nkx->nx", weights, moved.vertices[mesh.faces[faces]])
+    expected = igl.point_mesh_squared_distance(points, moved.vertices, mesh.faces)[0]
+    np.testing.assert_allclose(((feet - points) ** 2).sum(axis=1), expected, atol=1e-12)
+
+
+def test_the_differentiable_chamfer_is_near_the_judges():
+    clean, moved = sphere(3), sphere(3, (1.2, 1, 0.9))
+    first, second, trees = batch(clean), batch(moved), [FaceTree.of(clean)]
+    ours = sum(
+        Feet.of(a, b, trees).mean_squared_distance(a, b).item()
+        for a, b in [(first, second), (second, first)]
+    )
+    assert ours == pytest.approx(chamfer(clean, moved), rel=0.02)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_handles_can_turn_any_mesh_exactly(threads):
+    meshes, turn = batch(torus(), box(1, 1, 1), TRIANGLE), Rotation.from_rotvec([0.3, 1, 0])
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        weights = handle_weights(meshes, 192)
+    finally:
+        torch.set_num_threads(before)
+    shifts = meshes.vertices @ torch.tensor(turn.as_matrix()) + 1 - meshes.vertices
+    fitted = weights @ torch.linalg.pinv(weights, rtol=1e-3) @ shifts
+    torch.testing.assert_close(fitted, shifts, atol=1e-4, rtol=0)
+
+
+def test_a_strut_tells_how_much_of_a_plate_is_crushed():
+    plate = box(1, 1, 0.1)
+    struts = Struts.of([plate], batch(plate))
+    flat = np.abs(plate.area_vectors[:, 2]) > 0
+    for thickness, lost in [(1, 0), (0.25, 0.75), (-1, 2)]:
+        squeeze = struts.squeeze(batch(plate.moved_to(plate.vertices * [1, 1, thickness])))[0]
+        assert squeeze[flat].tolist() == pytest.approx([lost] * 4)
+        assert not squeeze[~flat].any()
+
+
+@pytest.mark.parametrize("term", ["stretch", "bend", "squeeze", "curvature"])
+def test_stiffness_gives_the_cost_of_a_small_move(term):
+    meshes = [shaken(sphere(2, (1, 1, 0.12)), 0.003), shaken(sphere(1, (1, 0.1, 1)), 0.003)]
+    clean = batch(*meshes)
+    topology, handles, struts = clean.topology, handle_weights(clean, 20), Struts.of(meshes, clean)
+    moves = 1e-7 * torch.randn(2, 3, 20, generator=torch.Generator().manual_seed(0)).double()
+    moved = clean.moved_to(clean.vertices + (moves @ handles.mT).mT)
+    change, weights, hessian = {
+        "stretch": (
+            moved.side_lengths / clean.side_lengths - 1,
+            topology.side_share,
+            stiffness.of_stretch(clean, handles),
+        ),
+        "bend": (
+            dihedral_angles(moved) - dihedral_angles(clean),
+            topology.hinge_mask,
+            stiffness.of_bend(clean, handles, topology.hinge_mask),
+        ),
+        "squeeze": (
+            struts.squeeze(moved),
+            topology.face_mask,
+            stiffness.of_squeeze(clean, handles, struts),
+        ),
+        "curvature": (
+            angle_deficits(moved) - angle_deficits(clean),
+            topology.vertex_mask,
+            stiffness.of_curvature(clean, handles),
+        ),
+    }[term]
+    predicted = torch.einsum("bi,bij,bj->b", moves.flatten(1), hessian, moves.flatten(1))
+    assert (predicted / weighted_mean(change**2, weights)).tolist() == pytest.approx([1, 1], 1e-3)
+
+
+def test_untangling_is_local_and_complete():
+    clean = sphere(4, (1, 1, 0.05))
+    shift = 0.2 * np.sin(2 * clean.vertices[:, [1, 2, 0]])
+    shift[clean.vertices[:, 2].argmax(), 2] -= 0.15
+    moved = clean.moved_to(clean.vertices + shift)
+    assert len(crossing_pairs(moved))
+    mended = untangle(clean, moved)
+    assert not len(crossing_pairs(mended))
+    far = np.linalg.norm(clean.vertices, axis=1) > 0.6
+    np.testing.assert_allclose(mended.vertices[far], moved.vertices[far], atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [0.05, 0.5, 5])
+def test_untangling_adds_no_crossing_to_a_mesh_that_had_some(size):
+    clean = joined(sphere(), sphere().moved_to(sphere().vertices + 0.7))
+    mended = untangle(clean, shaken(clean, size))
+    assert not len(new_crossing_pairs(mended, crossing_pairs(clean)))
