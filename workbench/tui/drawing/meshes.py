@@ -20,8 +20,8 @@ Line = list[Segment]
 SHADES = ".:-=+*#%@"
 HOTTEST = 0.78
 """How far along the viewer's colours the heat goes: their dark end is lost on a dark screen."""
-SAMPLES = 3
-"""Along each side of a pixel. Thin legs and wires would fall between single samples."""
+SMALL = 1000
+"""Cells of a picture whose thin legs and wires need nine samples a pixel. Four do for more."""
 WARM = np.array(
     [(grey,) * 3 for grey in range(8, 248, 10)]
     + [(red, 0, 0) for red in (95, 135, 175, 215)]
@@ -57,12 +57,13 @@ def draw_figure(
     figure: Figure, camera: Camera, width: int, height: int, paint: Paint | None
 ) -> list[Line]:
     """`height` lines of `width` cells. With no paint, characters show the heat, else the light."""
-    size = (width * SAMPLES, 2 * height * SAMPLES)
+    fine = 3 if width * height < SMALL else 2
+    size = (width * fine, 2 * height * fine)
     image = rasterise(figure.mesh, camera, *size, figure.heat, figure.frame)
     rows = 2 * height if paint else height
 
     def pooled(samples: Floats) -> Floats:
-        return np.asarray(samples.reshape(rows, -1, width, SAMPLES).mean(axis=(1, 3)))
+        return np.asarray(samples.reshape(rows, -1, width, fine).mean(axis=(1, 3)))
 
     cover = pooled(image.covered.astype(np.float64))
     light, heat = (pooled(part) / np.maximum(cover, 1e-9) for part in (image.light, image.value))
