@@ -24,7 +24,7 @@ SLIVER = 0.05
 # The Hessian at the clean mesh has to serve for the whole way. These make up for what it misses.
 WRINKLING = 0.03
 """A flat sheet that bends two ways changes its curvature, but only to second order."""
-LIFT = 0.5
+LIFT = 0.25
 """Once a sheet has moved, the closest point is often on another."""
 SQUEEZED = 0.1
 """Few struts are past their free squeeze at any time."""

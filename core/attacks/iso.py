@@ -32,7 +32,7 @@ EARLY, EARLY_DETAIL = 0.6, 0.5
 MOMENTUM = 0.6
 MEMORY = 0.9
 """Of the running means of the margin's variance and of the gradient's length."""
-WARM_UP_STEPS, LAST_RATE = 4, 0.03
+WARM_UP_STEPS, LAST_RATE = 4, 0.1
 FIRST_WEIGHT, LARGEST_WEIGHT, WEIGHT_GAIN = 0.4, 40.0, 0.2
 """The weight on fooling changes by at most the gain in a step, in log space."""
 LEAST_NOISE = 0.02

@@ -98,6 +98,11 @@ ATTACKS: dict[str, Attack] = {
                 IsoSettings(),
                 "meshwb.core.attacks.iso:attack",
             ),
+            "thorough": Recipe(
+                "The default with more steps and finer deformations: slower, and subtler",
+                IsoSettings(steps=300, handles=320),
+                "meshwb.core.attacks.iso:attack",
+            ),
             "paper": Recipe(
                 "The published recipe, with its binary search",
                 PaperIsoSettings(),
