@@ -58,17 +58,17 @@ class IsoSettings(CappedSettings):
     handles: int = Field(
         default=192, ge=4, le=1024, description="More handles allow finer deformations."
     )
-    chamfer_weight: float = Field(default=600, ge=0, description="Cost of the Chamfer distance.")
+    chamfer_weight: float = Field(default=600.0, ge=0, description="Cost of the Chamfer distance.")
     curvature_weight: float = Field(
-        default=1200, ge=0, description="Cost of the change of curvature."
+        default=1200.0, ge=0, description="Cost of the change of curvature."
     )
-    stretch_weight: float = Field(default=50, ge=0, description="Cost of the squared stretch.")
-    bend_weight: float = Field(default=15, ge=0, description="Cost of the squared bend.")
+    stretch_weight: float = Field(default=50.0, ge=0, description="Cost of the squared stretch.")
+    bend_weight: float = Field(default=15.0, ge=0, description="Cost of the squared bend.")
     squeeze_weight: float = Field(
-        default=100, ge=0, description="Cost of crushing a plate or a gap."
+        default=100.0, ge=0, description="Cost of crushing a plate or a gap."
     )
     shift_weight: float = Field(
-        default=1, gt=0, description="Cost of the squared shift of the vertices."
+        default=1.0, gt=0, description="Cost of the squared shift of the vertices."
     )
 
 
@@ -76,7 +76,7 @@ class PaperIsoSettings(Settings):
     steps: int = Field(default=250, ge=1, le=100_000, description="Steps in each round.")
     rounds: int = Field(default=10, ge=1, le=100, description="Rounds of binary search for beta.")
     learning_rate: float = Field(default=0.01, gt=0, description="Adam's step size.")
-    beta: float = Field(default=1500, gt=0, description="First weight of the regulariser.")
+    beta: float = Field(default=1500.0, gt=0, description="First weight of the regulariser.")
     curvature_weight: float = Field(
         default=1.0, ge=0, description="λ1, on the change of curvature."
     )
