@@ -53,7 +53,8 @@ class Card(BaseModel):
 
     format: int = FORMAT
     name: str
-    architecture: Architecture
+    architecture: Architecture | Literal["module", "black box"]
+    """The last two are a user's own code, with and without a gradient."""
     classes: Annotated[tuple[str, ...], Field(min_length=2), AfterValidator(_distinct_names)]
     points: int = Field(default=1024, ge=1, le=MOST_POINTS)
     axes: Annotated[tuple[int, int, int], AfterValidator(_each_axis_once)] = (1, 2, 3)
@@ -72,6 +73,10 @@ class Card(BaseModel):
     @property
     def kind(self) -> VictimKind:
         return "points"
+
+    @property
+    def differentiable(self) -> bool:
+        return self.architecture != "black box"
 
     @property
     def up(self) -> str:
@@ -100,7 +105,7 @@ class Card(BaseModel):
         return {"meshwb": self.model_dump_json(exclude={"name"})}
 
 
-def make_card(source: Path, **fields: Any) -> Card:
+def make_card(source: Path | str, **fields: Any) -> Card:
     """A card from fields that came from `source` or from the user, and so may be wrong."""
     try:
         return Card(**fields)
@@ -132,7 +137,7 @@ STATEMENTS: dict[str, tuple[str, Callable[[Any], object], str]] = {
 """What a user or another program may say of a model, as text: its field, reader and form."""
 
 
-def stated_fields(source: Path, texts: Mapping[str, str]) -> dict[str, Any]:
+def stated_fields(source: Path | str, texts: Mapping[str, str]) -> dict[str, Any]:
     """The card's fields that those of `texts` give which are `STATEMENTS`."""
     fields = {}
     for key, (field, read, form) in STATEMENTS.items():
@@ -180,11 +185,12 @@ def shipped_cards() -> list[Card]:
     return [read_card(path) for path in sorted(SHIPPED.glob(f"*{SUFFIX}"))]
 
 
-def find_model(name_or_path: str, folders: Iterable[Path] = ()) -> Path:
-    """The file of a shipped model, of a model in one of `folders`, or at a path."""
-    known = {
-        file.stem: file for folder in (*folders, SHIPPED) for file in folder.glob(f"*{SUFFIX}")
-    }
+def find_model(
+    name_or_path: str, folders: Iterable[Path] = (), others: Iterable[Path] = ()
+) -> Path:
+    """The file of a shipped model, of one in `folders`, of one of `others`, or at a path."""
+    files = (file for folder in (*folders, SHIPPED) for file in folder.glob(f"*{SUFFIX}"))
+    known = {file.stem: file for file in (*others, *files)}
     matches = [file for name, file in known.items() if name.casefold() == name_or_path.casefold()]
     if name_or_path in known or len(matches) == 1:
         return known.get(name_or_path) or matches[0]

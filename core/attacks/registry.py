@@ -1,10 +1,12 @@
 """The attacks on offer and their settings. Importing this does not import torch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from meshwb.core.errors import InputError
 
 VictimKind = Literal["points", "mesh"]
 DEFAULT_PRESET = "default"
@@ -24,6 +26,8 @@ class Recipe:
     defaults: Settings
     function: str
     """`module:name` of the implementation, which is imported only when it runs."""
+    batches: bool = True
+    """Whether it takes several meshes at once."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,16 @@ class Attack:
     knowledge: Literal["white-box", "black-box"]
     victims: tuple[VictimKind, ...]
     presets: Mapping[str, Recipe]
+
+    def check_victim(self, name: str, kind: VictimKind, differentiable: bool) -> None:
+        if kind not in self.victims:
+            raise InputError(name, "is not a kind of victim that this attack works on")
+        if self.knowledge == "white-box" and not differentiable:
+            raise InputError(
+                name,
+                "gives no gradient, which a white-box attack needs. It can still predict, "
+                "judge meshes made for another victim, and face a black-box attack",
+            )
 
 
 class CappedSettings(Settings):
@@ -42,6 +56,13 @@ class CappedSettings(Settings):
         ge=0,
         description="Cap on the Chamfer distance, kept even if the attack then fails.",
     )
+
+
+class OwnSettings(CappedSettings):
+    """Base of the settings of a user's attack, which also lead to its function."""
+
+    white_box: ClassVar[bool]
+    load: ClassVar[Callable[[], Callable[..., Any]]]
 
 
 class IsoSettings(CappedSettings):
@@ -60,7 +81,7 @@ class IsoSettings(CappedSettings):
     )
     chamfer_weight: float = Field(default=600.0, ge=0, description="Cost of the Chamfer distance.")
     curvature_weight: float = Field(
-        default=1200.0, ge=0, description="Cost of the change of curvature."
+        default=1000.0, ge=0, description="Cost of the change of curvature."
     )
     stretch_weight: float = Field(default=50.0, ge=0, description="Cost of the squared stretch.")
     bend_weight: float = Field(default=15.0, ge=0, description="Cost of the squared bend.")
@@ -83,7 +104,7 @@ class PaperIsoSettings(Settings):
     laplace_weight: float = Field(default=0.2, ge=0, description="λ2, on the Laplace loss.")
     edge_weight: float = Field(default=0.8, ge=0, description="λ3, on the squared edge length.")
     curvature: Literal["gaussian", "mean"] = Field(
-        default="gaussian", description="Which curvature is kept."
+        default="gaussian", description="Which curvature is kept: gaussian or mean."
     )
 
 

@@ -12,7 +12,7 @@ from meshwb.core.evaluation.judge import judge
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.models.loading import load_victim
 from meshwb.workbench.jobs.queue import list_items, result_folders
-from meshwb.workbench.jobs.stages.attack import choose_target
+from meshwb.workbench.jobs.stages.settling import choose_target
 from meshwb.workbench.workspace import results
 from tests.jobs.support import (
     CLASSES,

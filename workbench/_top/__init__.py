@@ -1,1 +1,61 @@
-"""meshwb measures how easily 3D classifiers are fooled."""
+"""meshwb measures how easily 3D classifiers are fooled.
+
+    result = meshwb.attack("chair.obj", target="table")
+    print(result.outcome, result.verdict.distortion.chamfer)
+    result.save("attacked.obj")
+
+The names in `__all__` are the public interface. Each is imported when it is first used.
+"""
+
+TYPE_CHECKING = False  # importing `typing` takes longer than all the rest of this file
+if TYPE_CHECKING:
+    from meshwb.core.attacks.outline import OwnAttack, black_box, white_box
+    from meshwb.core.attacks.own import Problem
+    from meshwb.core.errors import InputError, MeshwbError
+    from meshwb.core.geometry.mesh import Mesh
+    from meshwb.models.own import OwnVictim, function_victim, module_victim
+    from meshwb.workbench.api.answers import Prediction, Result
+    from meshwb.workbench.api.calls import attack, evaluate, predict
+    from meshwb.workbench.api.meshes import sample
+
+_HOMES = {
+    "core.attacks.outline": ("OwnAttack", "black_box", "white_box"),
+    "core.attacks.own": ("Problem",),
+    "core.errors": ("InputError", "MeshwbError"),
+    "core.geometry.mesh": ("Mesh",),
+    "models.own": ("OwnVictim", "function_victim", "module_victim"),
+    "workbench.api.answers": ("Prediction", "Result"),
+    "workbench.api.calls": ("attack", "evaluate", "predict"),
+    "workbench.api.meshes": ("sample",),
+}
+__all__ = [
+    "InputError",
+    "Mesh",
+    "MeshwbError",
+    "OwnAttack",
+    "OwnVictim",
+    "Prediction",
+    "Problem",
+    "Result",
+    "attack",
+    "black_box",
+    "evaluate",
+    "function_victim",
+    "module_victim",
+    "predict",
+    "sample",
+    "white_box",
+]
+
+if not TYPE_CHECKING:  # a type checker that saw this would accept any name
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"meshwb.{home}"), name)
+        raise AttributeError(f"module 'meshwb' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

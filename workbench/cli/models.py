@@ -126,7 +126,8 @@ def add(
     here = open_workspace(ctx, workspace)
     stated: dict[str, Any] = key_values(settings)
     for key in stated.keys() - STATEMENTS:
-        raise InputError(f"--set {key}", f"no such setting; {suggestion(key, STATEMENTS)}")
+        hint = "use --classes" if key == "classes" else suggestion(key, STATEMENTS)
+        raise InputError(f"--set {key}", f"no such setting; {hint}")
     destination = new_model_path(here, name)
     names = _class_names(here, classes) if classes else None
     entries = read_cases(cases) if cases else []

@@ -7,7 +7,7 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from meshwb.core.attacks.registry import ATTACKS, Recipe
+from meshwb.core.attacks.registry import Attack, Recipe
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.preparation import PrepareSettings
 from meshwb.models.recipes import TrainSettings
@@ -21,6 +21,7 @@ from meshwb.workbench.jobs.spec import (
     as_text,
     command_line,
 )
+from meshwb.workbench.plugins.records import known_attacks
 from meshwb.workbench.workspace.store import Workspace
 from meshwb.workbench.workspace.victims import list_models
 
@@ -88,12 +89,17 @@ def _chosen(draft: Draft, name: str) -> list[str]:
     return [part.strip().lower() for part in text.split(",")]
 
 
+def _attacks(draft: Draft) -> list[Attack]:
+    known = known_attacks()
+    return [known[name] for name in _chosen(draft, "attack") if name in known]
+
+
 def _recipes(draft: Draft) -> list[Recipe]:
     return [
-        ATTACKS[attack].presets[preset]
-        for attack in _chosen(draft, "attack")
+        attack.presets[preset]
+        for attack in _attacks(draft)
         for preset in _chosen(draft, "preset")
-        if attack in ATTACKS and preset in ATTACKS[attack].presets
+        if preset in attack.presets
     ]
 
 
@@ -118,10 +124,10 @@ def choices_of(field: FieldInfo) -> tuple[str, ...]:
 
 def form_fields(workspace: Workspace, draft: Draft) -> list[FormField]:
     """The form for a draft's kind, attack and preset; the advanced fields come last."""
-    attacks = [ATTACKS[name] for name in _chosen(draft, "attack") if name in ATTACKS]
+    attacks = _attacks(draft)
     choices = {
         "victim": tuple(card.name for card in list_models(workspace)),
-        "attack": tuple(ATTACKS),
+        "attack": tuple(known_attacks()),
         "preset": tuple(dict.fromkeys(name for attack in attacks for name in attack.presets)),
     }
     fields = [

@@ -14,19 +14,20 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
-from meshwb.core.attacks.registry import ATTACKS
 from meshwb.core.data.cases import read_cases
 from meshwb.core.data.datasets import Entry, with_unique_names
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.core.geometry.preparation import PrepareSettings
 from meshwb.models.recipes import TrainSettings
+from meshwb.workbench.jobs.choices import field_errors, find_attack, find_recipe
 from meshwb.workbench.jobs.estimate import estimate_seconds
 from meshwb.workbench.jobs.forms import NEVER_SWEPT, Draft, choices_of, fields_of, own_fields
 from meshwb.workbench.jobs.names import class_index, suggestion
 from meshwb.workbench.jobs.outputs import check_out_folder
 from meshwb.workbench.jobs.queue import select_runs
 from meshwb.workbench.jobs.spec import NO_TARGET, RANDOM_TARGET, AttackSpec, TrainSpec
-from meshwb.workbench.workspace.library import find_entries, list_sources
+from meshwb.workbench.plugins.records import known_attacks
+from meshwb.workbench.workspace.library import find_entries, list_sources, on_disk
 from meshwb.workbench.workspace.store import Workspace
 from meshwb.workbench.workspace.victims import find_victim, new_model_path
 
@@ -84,7 +85,7 @@ def entries_of(workspace: Workspace, meshes: Sequence[str]) -> list[Entry]:
 
 def references(meshes: Sequence[str]) -> tuple[str, ...]:
     """What finds the same meshes from any folder."""
-    return tuple(_absolute(mesh) if _exists(mesh) else mesh for mesh in meshes)
+    return tuple(_absolute(mesh) if on_disk(mesh) else mesh for mesh in meshes)
 
 
 def _absolute(path: str) -> str:
@@ -156,12 +157,8 @@ class _Planner:
         try:
             return model(**given)
         except ValidationError as error:
-            for fault in error.errors():
-                name = str(fault["loc"][0] if fault["loc"] else next(iter(own_fields(model))))
-                message = fault["msg"].replace("Input should", "must").replace("Field ", "is ")
-                if fault["type"] == "string_pattern_mismatch":
-                    message = f"must be {model.model_fields[name].description}"
-                self.plan.errors.setdefault(name, message.removeprefix("Value error, "))
+            for fault in field_errors(model, error):
+                self.plan.errors.setdefault(fault.source, fault.cause)
             return None
 
     def attack(self, meshes: Sequence[str], texts: Texts, variant: str) -> AttackSpec | None:
@@ -177,8 +174,8 @@ class _Planner:
         with self.blame("victim"):
             victim = find_victim(self.workspace, chosen.victim)
             changes["victim"] = victim.reference
-            if chosen.attack in ATTACKS and victim.card.kind not in ATTACKS[chosen.attack].victims:
-                raise InputError(chosen.victim, f"is no victim for the attack {chosen.attack}")
+            if attack := known_attacks().get(chosen.attack):
+                attack.check_victim(chosen.victim, victim.card.kind, victim.card.differentiable)
             with self.blame("target"):
                 changes["target"] = _target(chosen.target, victim.card.classes)
         if spec and spec.cases:
@@ -190,15 +187,13 @@ class _Planner:
         return spec.model_copy(update=changes) if spec else None
 
     def recipe_settings(self, attack: str, preset: str, texts: Texts) -> dict[str, Any]:
-        if attack not in ATTACKS:
-            self.plan.errors["attack"] = f"no attack {attack}; {suggestion(attack, ATTACKS)}"
-        elif preset not in (presets := ATTACKS[attack].presets):
-            self.plan.errors["preset"] = f"no preset {preset}; {suggestion(preset, presets)}"
-        else:
-            defaults = presets[preset].defaults
-            if settings := self.validated(type(defaults), texts, **dict(defaults)):
-                return settings.model_dump(mode="json")
-        return {}
+        try:
+            defaults = find_recipe(find_attack(attack), preset).defaults
+        except InputError as error:
+            self.plan.errors[error.source] = error.cause
+            return {}
+        settings = self.validated(type(defaults), texts, **dict(defaults))
+        return settings.model_dump(mode="json") if settings else {}
 
     def training(self, texts: Texts, variant: str) -> TrainSpec | None:
         texts = dict(texts)

@@ -17,6 +17,9 @@ from meshwb.core.victims.protocol import Victim
 from meshwb.models.loading import load_victim
 from meshwb.workbench.jobs.forms import command_of
 from meshwb.workbench.jobs.queue import Run
+from meshwb.workbench.jobs.spec import AttackSpec
+from meshwb.workbench.plugins.loading import own_victim
+from meshwb.workbench.plugins.records import VICTIM_SUFFIX, attack_plugin
 from meshwb.workbench.workspace.results import Provenance
 from meshwb.workbench.workspace.store import Workspace
 from meshwb.workbench.workspace.victims import file_digest
@@ -27,8 +30,11 @@ class VictimError(MeshwbError):
 
 
 @lru_cache(4)
-def _load(path: Path, digest: str, device: str) -> Victim:
+def victim_at(path: Path, digest: str, device: str) -> Victim:
+    """The victim of a `VictimFile`, which must not have changed since its digest was taken."""
     try:
+        if path.suffix == VICTIM_SUFFIX:
+            return own_victim(path.stem, digest).on(torch.device(device))
         if file_digest(path) != digest:
             raise VictimError(
                 f"{path}: has changed since the run was queued; clone the run to use it"
@@ -59,7 +65,7 @@ class Context:
     @property
     def victim(self) -> Victim:
         assert self.run.victim_path
-        return _load(Path(self.run.victim_path), self.run.victim_digest, self.device)
+        return victim_at(Path(self.run.victim_path), self.run.victim_digest, self.device)
 
     @property
     def hardware(self) -> str:
@@ -69,6 +75,8 @@ class Context:
 
     def provenance(self, seed: int, mesh_digest: str, hardware: str) -> Provenance:
         assert self.run.victim_digest
+        spec = self.run.spec
+        plugin = attack_plugin(spec.attack) if isinstance(spec, AttackSpec) else None
         return Provenance(
             run=self.run.id,
             command=command_of(self.run.spec),
@@ -78,6 +86,6 @@ class Context:
             victim=self.run.victim,
             victim_digest=self.run.victim_digest,
             device=hardware,
-            versions=_versions(),
+            versions=_versions() | ({"plug-in": plugin.digest[:12]} if plugin else {}),
             created=datetime.now(UTC).isoformat(timespec="seconds"),
         )

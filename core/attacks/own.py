@@ -1,0 +1,73 @@
+"""What a user's attack is handed: one mesh, and a way to ask the victim about it."""
+
+import torch
+from torch import Tensor
+
+from meshwb.core.attacks.registry import OwnSettings
+from meshwb.core.attacks.task import Task
+from meshwb.core.attacks.types import Proposal
+from meshwb.core.errors import MeshwbError
+from meshwb.core.geometry.batch import MeshBatch
+from meshwb.core.geometry.curvature import angle_deficits
+from meshwb.core.seeds import derive_seed
+from meshwb.core.victims.own import foreign_code
+
+
+class Problem:
+    """One closed mesh, z up and in the unit ball, whose vertices are to be moved."""
+
+    vertices: Tensor
+    """(V, 3) float32, on the victim's device."""
+    faces: Tensor
+    """(F, 3) long"""
+    wanted: Tensor
+    """(C,) bool: the target class or, with no target, every class but the label."""
+
+    def __init__(self, task: Task, white_box: bool) -> None:
+        self._task, self._white_box = task, white_box
+        self._success = task.batch.vertices.new_zeros(1)
+        self.vertices = task.batch.vertices[0].clone()
+        self.faces = torch.tensor(task.meshes[0].faces, device=self.vertices.device)
+        self.wanted = task.goal.wanted[0].clone()
+
+    def logits(self, vertices: Tensor, draws: int = 1) -> Tensor:
+        """(V, 3) -> (draws, C) the victim's scores, each on fresh points."""
+        with torch.set_grad_enabled(self._white_box and torch.is_grad_enabled()):
+            logits = self._task.victim(self._moved_to(vertices), self._task.streams, draws)
+        self._success = self._task.goal.hits(logits).to(logits).mean(1)
+        return logits[0]
+
+    def margins(self, vertices: Tensor, draws: int = 1) -> Tensor:
+        """(V, 3) -> (draws,) the best wanted score less the best other. Above 0 is a hit."""
+        return self._task.goal.margins(self.logits(vertices, draws)[None])[0]
+
+    @torch.no_grad()
+    def report(self, step: int, steps: int, vertices: Tensor, loss: Tensor | float) -> None:
+        """Add to the run's curves and its live picture."""
+        clean, moved = self._task.batch, self._moved_to(vertices)
+        curves = {
+            "loss": self._success.new_full((1,), float(loss)),
+            "success": self._success,
+            "curvature": (angle_deficits(moved) - angle_deficits(clean)).square().mean(1),
+        }
+        self._task.report(step, steps, curves, moved.vertices - clean.vertices)
+
+    def _moved_to(self, vertices: Tensor) -> MeshBatch:
+        clean = self._task.batch
+        shape = tuple(clean.vertices.shape[1:])
+        found = tuple(vertices.shape) if isinstance(vertices, Tensor) else type(vertices).__name__
+        if found != shape:
+            raise MeshwbError(f"the attack gave {found} where a tensor {shape} of vertices is due")
+        return clean.moved_to(vertices.to(clean.vertices)[None])
+
+
+def attack(task: Task, settings: OwnSettings) -> list[Proposal]:
+    """Hand a task of one mesh to the user's function, with torch's generator seeded for it."""
+    problem, function = Problem(task, settings.white_box), type(settings).load()
+    with foreign_code("the attack"), torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(derive_seed(int(task.streams.seeds), "own"))
+        vertices = function(problem, **settings.model_dump(exclude={"max_chamfer"}))
+    shifts = (problem._moved_to(vertices).vertices - task.batch.vertices).detach()
+    if not shifts.isfinite().all():
+        raise MeshwbError("the attack gave vertices that are not finite")
+    return [Proposal(mesh) for mesh in task.moved(shifts)]

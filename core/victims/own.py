@@ -1,0 +1,137 @@
+"""A user's module or function as a network, with its faults put into words."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from meshwb.core.attacks.registry import VictimKind
+from meshwb.core.errors import MeshwbError
+from meshwb.core.geometry.batch import MeshBatch
+from meshwb.core.streams import Streams
+from meshwb.core.victims.protocol import Victim
+
+ProbabilityFunction = Callable[[NDArray[np.float32]], ArrayLike | Tensor]
+"""(B, N, 3) clouds -> (B, C) probabilities."""
+
+_LEAST_PROBABILITY = 1e-30
+
+
+@contextmanager
+def foreign_code(who: str) -> Iterator[None]:
+    """Say whose code raised. Running out of memory is left as it is, for a smaller try."""
+    try:
+        yield
+    except (MeshwbError, MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise MeshwbError(f"{who} raised {type(error).__name__}: {error}") from error
+
+
+def are_probabilities(scores: Tensor) -> bool:
+    """Whether each row of (B, C) sums to 1 with nothing negative, give or take coarse rounding."""
+    return bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 0.05).all())
+
+
+@dataclass(frozen=True)
+class ModuleNetwork:
+    module: torch.nn.Module
+    classes: int
+    channels_first: bool
+    gives_probabilities: bool = False
+
+    def __call__(self, clouds: Tensor, exact: bool) -> Tensor:
+        """(B, N, 3) -> (B, C) logits."""
+        weight = next(self.module.parameters(), clouds)
+        fed = (clouds.mT if self.channels_first else clouds).to(weight.dtype).contiguous()
+        with foreign_code("the victim"), _evaluating(self.module), _seeded_by(clouds):
+            answer = self.module(fed)
+            scores = _scores(
+                answer[0] if isinstance(answer, tuple) else answer, clouds, self.classes
+            )
+        return _log(scores) if self.gives_probabilities else scores
+
+
+@dataclass(frozen=True)
+class FunctionNetwork:
+    function: ProbabilityFunction
+    classes: int
+
+    def __call__(self, clouds: Tensor, exact: bool) -> Tensor:
+        """(B, N, 3) -> (B, C) logits."""
+        with foreign_code("the victim"), _seeded_by(clouds):
+            answer = self.function(clouds.detach().cpu().contiguous().numpy())
+            answer = answer if isinstance(answer, Tensor) else torch.tensor(np.array(answer, float))
+            scores = _scores(answer, clouds, self.classes)
+        if not are_probabilities(scores):
+            raise MeshwbError("the victim's answers are not probabilities that sum to 1")
+        return _log(scores)
+
+
+@dataclass(frozen=True)
+class BlackBox:
+    """A victim that gives its answers and nothing else: no gradient, and no view inside."""
+
+    _victim: Victim
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self._victim.classes
+
+    @property
+    def kind(self) -> VictimKind:
+        return self._victim.kind
+
+    @property
+    def device(self) -> torch.device:
+        return self._victim.device
+
+    def __call__(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
+        with torch.no_grad():
+            return self._victim(meshes, streams, draws)
+
+    def rough(self, detail: float = 1.0) -> "BlackBox":
+        return self
+
+
+def _scores(answer: Any, clouds: Tensor, classes: int) -> Tensor:
+    found = tuple(answer.shape) if isinstance(answer, Tensor) else f"a {type(answer).__name__}"
+    if found != (len(clouds), classes):
+        raise MeshwbError(
+            f"the victim answered {len(clouds)} clouds with {found}, "
+            f"where {classes} classes need scores of shape ({len(clouds)}, {classes})"
+        )
+    return torch.as_tensor(answer).to(clouds)
+
+
+def _log(probabilities: Tensor) -> Tensor:
+    return probabilities.clamp_min(_LEAST_PROBABILITY).log()
+
+
+@contextmanager
+def _evaluating(module: torch.nn.Module) -> Iterator[None]:
+    """Keep dropout off and batch norm's statistics as they are, whatever mode the owner left."""
+    training = [part for part in module.modules() if part.training]
+    try:
+        for part in training:
+            part.training = False
+        yield
+    finally:
+        for part in training:
+            part.training = True
+
+
+@contextmanager
+def _seeded_by(clouds: Tensor) -> Iterator[None]:
+    """Make a network that draws from torch's generator, as for farthest points, repeatable."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(
+            zlib.crc32(clouds[0, 0].detach().cpu().numpy().tobytes())
+        )
+        yield

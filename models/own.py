@@ -1,0 +1,136 @@
+"""A user's torch module, or function that gives probabilities, as a model that can be attacked."""
+
+import hashlib
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import torch
+from torch import Tensor
+
+from meshwb.core.data.source import blaming
+from meshwb.core.errors import InputError, MeshwbError
+from meshwb.core.geometry.preparation import UpAxis
+from meshwb.core.victims.own import (
+    BlackBox,
+    FunctionNetwork,
+    ModuleNetwork,
+    ProbabilityFunction,
+    are_probabilities,
+    foreign_code,
+)
+from meshwb.core.victims.points import Normalisation, PointCloudVictim, normalise
+from meshwb.core.victims.protocol import Victim
+from meshwb.models.cards import Card, make_card, stated_fields
+
+
+@dataclass(frozen=True)
+class OwnVictim:
+    """What `module_victim` and `function_victim` make."""
+
+    card: Card
+    network: ModuleNetwork | FunctionNetwork
+
+    @property
+    def _module(self) -> torch.nn.Module:
+        return self.network.module if isinstance(self.network, ModuleNetwork) else torch.nn.Module()
+
+    @property
+    def device(self) -> torch.device:
+        """Where its weights are."""
+        return next(chain(self._module.parameters(), self._module.buffers()), torch.empty(0)).device
+
+    def weights_digest(self) -> str:
+        digest = hashlib.sha256()
+        for tensor in chain(self._module.parameters(), self._module.buffers()):
+            digest.update(tensor.detach().cpu().double().numpy().tobytes())
+        return digest.hexdigest()
+
+    def on(self, device: torch.device) -> Victim:
+        """The victim on this device. A module that is elsewhere is copied, and never moved."""
+        card, network = self.card, self.network
+        if isinstance(network, ModuleNetwork) and device != self.device:
+            with foreign_code("the victim"):
+                network = replace(network, module=deepcopy(network.module).to(device))
+        victim = PointCloudVictim(
+            network, card.classes, device, card.points, card.axes, card.normalisation
+        )
+        return victim if card.differentiable else BlackBox(victim)
+
+
+def module_victim(
+    module: torch.nn.Module,
+    classes: Sequence[str],
+    *,
+    up: UpAxis,
+    normalisation: Normalisation = "ball",
+    points: int = 1024,
+    channels_first: bool = False,
+) -> OwnVictim:
+    """A victim from a module that maps clouds (B, N, 3), or (B, 3, N), to scores (B, C).
+
+    `up` is the axis that pointed up in its training data. Scores are logits, log-probabilities
+    or probabilities, alone or first in a tuple. The module is tried once, here.
+    """
+    name = type(module).__name__
+    if not isinstance(module, torch.nn.Module):
+        raise InputError(name, "is not a torch.nn.Module; function_victim takes a function")
+    card = _card(name, classes, up, normalisation, points)
+    network = ModuleNetwork(module, len(card.classes), channels_first)
+    clouds = _trial_clouds(card).to(OwnVictim(card, network).device)
+    try:
+        with torch.no_grad():
+            network = replace(network, gives_probabilities=are_probabilities(network(clouds, True)))
+    except MeshwbError as error:
+        shape = f"(B, 3, {points})" if channels_first else f"(B, {points}, 3)"
+        cause = f"{error}. It was given {shape}, as channels_first={channels_first}"
+        raise InputError(name, cause) from error
+    if _has_gradient(network, clouds):
+        card = card.model_copy(update={"architecture": "module"})
+    return OwnVictim(card, network)
+
+
+def function_victim(
+    function: ProbabilityFunction,
+    classes: Sequence[str],
+    *,
+    up: UpAxis,
+    normalisation: Normalisation = "ball",
+    points: int = 1024,
+) -> OwnVictim:
+    """A victim from a function that maps NumPy clouds (B, N, 3) to probabilities (B, C).
+
+    `up` is the axis that pointed up in its training data. The function is tried once, here.
+    """
+    name = getattr(function, "__name__", type(function).__name__)
+    card = _card(name, classes, up, normalisation, points)
+    network = FunctionNetwork(function, len(card.classes))
+    with blaming(name):
+        network(_trial_clouds(card), True)
+    return OwnVictim(card, network)
+
+
+def _card(name: str, classes: Sequence[str], up: str, normalisation: str, points: int) -> Card:
+    stated = stated_fields(name, {"up": str(up), "normalisation": str(normalisation)})
+    return make_card(
+        name, name=name, architecture="black box", classes=classes, points=points, **stated
+    )
+
+
+def _trial_clouds(card: Card) -> Tensor:
+    """(2, N, 3)"""
+    generator = torch.Generator().manual_seed(0)
+    clouds = torch.rand(2, card.points, 3, generator=generator, dtype=torch.float32)
+    return normalise(clouds, card.normalisation)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def _has_gradient(network: ModuleNetwork, clouds: Tensor) -> bool:
+    clouds = clouds.clone().requires_grad_()
+    try:
+        torch.autograd.grad(network(clouds, True).sum(), clouds)
+    except (MeshwbError, RuntimeError):
+        return False
+    return True

@@ -1,0 +1,78 @@
+"""What the Python interface returns."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from meshwb.core.data.files import write_obj
+from meshwb.core.errors import InputError
+from meshwb.core.evaluation.verdict import Verdict
+from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.geometry.preparation import UpAxis
+from meshwb.workbench.workspace.results import Outcome
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A victim's answer, averaged over several draws of points."""
+
+    probabilities: dict[str, float]
+    """By class, in the victim's order."""
+
+    @property
+    def label(self) -> str:
+        return max(self.probabilities, key=self.probabilities.__getitem__)
+
+    @property
+    def probability(self) -> float:
+        return self.probabilities[self.label]
+
+    def __repr__(self) -> str:
+        return f"Prediction({self.label!r}, {self.probability:.3f})"
+
+
+@dataclass(frozen=True)
+class Result:
+    """An attacked mesh and the verdict on it. Meshes have the input's units, position and axes."""
+
+    outcome: Outcome
+    label: str
+    target: str | None
+    before: Prediction
+    after: Prediction
+    notes: tuple[str, ...]
+    """What preparing changed, and anything else worth knowing."""
+    verdict: Verdict = field(repr=False)
+    mesh: Mesh = field(repr=False)
+    clean: Mesh = field(repr=False)
+    """The input as it was prepared, which has the same faces as `mesh`."""
+    _up: UpAxis = field(repr=False)
+    _seed: int = field(repr=False)
+
+    @property
+    def fooled(self) -> bool:
+        """Whether the victim was right on the clean mesh, and most draws now meet the goal."""
+        return self.outcome == "fooled"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the attacked mesh as OBJ, with the very coordinates that were judged."""
+        file = Path(path).expanduser()
+        if file.suffix.lower() != ".obj":
+            raise InputError(file, "must end in .obj; `to_trimesh().export` writes other formats")
+        write_obj(file, self.mesh)
+
+    def to_trimesh(self) -> Any:
+        """The attacked mesh as a `trimesh.Trimesh`."""
+        import trimesh
+
+        return trimesh.Trimesh(self.mesh.vertices.copy(), self.mesh.faces.copy(), process=False)
+
+    def to_pytorch3d(self) -> Any:
+        """The attacked mesh as float32 `Meshes` on the CPU. This needs PyTorch3D."""
+        from pytorch3d.structures import Meshes
+
+        vertices = torch.tensor(self.mesh.vertices, dtype=torch.float32)
+        return Meshes([vertices], [torch.tensor(self.mesh.faces)])

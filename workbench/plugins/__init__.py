@@ -1,0 +1,1 @@
+"""The user's own victims and attacks, from Python files that the user has registered."""

@@ -1,0 +1,146 @@
+"""Running a plug-in's file: once to describe it, and then wherever its code is needed."""
+
+import hashlib
+import re
+import sys
+import traceback
+from collections.abc import Collection, Mapping
+from contextlib import chdir, redirect_stdout
+from functools import lru_cache
+from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
+
+from meshwb.core.attacks.outline import Function, OwnAttack
+from meshwb.core.attacks.registry import ATTACKS
+from meshwb.core.errors import InputError
+from meshwb.models.cards import shipped_cards
+from meshwb.models.own import OwnVictim
+from meshwb.workbench.jobs.forms import common_fields
+from meshwb.workbench.jobs.spec import AttackSpec
+from meshwb.workbench.plugins.records import (
+    Plugin,
+    VictimRecord,
+    list_plugins,
+    read_source,
+    save_plugin,
+    victim_plugins,
+)
+
+Offer = TypeVar("Offer", OwnVictim, OwnAttack)
+_MAKERS = {
+    OwnVictim: "meshwb.module_victim or meshwb.function_victim",
+    OwnAttack: "meshwb.white_box or meshwb.black_box",
+}
+
+
+def add_plugin(file: Path, models: Collection[str] = ()) -> Plugin:
+    """Run `file` and register what it offers. Its victims cannot have the names in `models`."""
+    file = file.expanduser().resolve()
+    if file.suffix.lower() != ".py":
+        raise InputError(file, "is not a Python file; `meshwb models add` imports checkpoints")
+    source = read_source(file)
+    digest = hashlib.sha256(source).hexdigest()
+    try:
+        module = _run(file, source)
+    except SystemExit:
+        raise InputError(file, "ends the program when it is imported") from None
+
+    others = [plugin for plugin in list_plugins() if plugin.file != file]
+    taken = {name: f"a victim of {other.file}" for other in others for name in other.victims}
+    taken |= dict.fromkeys([*models, *(card.name for card in shipped_cards())], "a model")
+    victims = _offers(file, module, "VICTIMS", OwnVictim, taken)
+    taken = {name: f"an attack of {other.file}" for other in others for name in other.attacks}
+    attacks = _offers(
+        file, module, "ATTACKS", OwnAttack, taken | dict.fromkeys(ATTACKS, "one of ours")
+    )
+    if not victims and not attacks:
+        raise InputError(file, "offers nothing: it needs a dict VICTIMS or a dict ATTACKS")
+    reserved = {*common_fields("attack"), *AttackSpec.model_fields, "label"}
+    for name, attack in attacks.items():
+        if clashes := sorted(reserved & attack.outline.settings.keys()):
+            raise InputError(file, f"every run has a setting {clashes[0]}: rename that of {name}")
+
+    records = {
+        name: VictimRecord(
+            card=victim.card.model_copy(update={"name": name, "data": f"From the plug-in {file}."}),
+            digest=_digest(digest, name, victim),
+        )
+        for name, victim in victims.items()
+    }
+    outlines = {name: attack.outline for name, attack in attacks.items()}
+    plugin = Plugin(file=file, digest=digest, victims=records, attacks=outlines)
+    save_plugin(plugin)
+    return plugin
+
+
+def own_victim(name: str, digest: str) -> OwnVictim:
+    """A registered victim, which must be the one that `digest` was taken of."""
+    if not (plugin := victim_plugins().get(name)):
+        raise InputError(name, "its plug-in is not registered; `meshwb plugins add` does that")
+    if plugin.victims[name].digest != digest:
+        raise InputError(name, "has changed since the run was queued; clone the run to use it")
+    victim = _offer(plugin, "VICTIMS", OwnVictim, name)
+    if _digest(plugin.digest, name, victim) != digest:
+        raise InputError(
+            plugin.file,
+            f"gives {name} other weights than when it was added. They must be the same at every "
+            "import; after a change, `meshwb plugins add` takes it in again",
+        )
+    return victim
+
+
+def attack_function(plugin: Plugin, name: str) -> Function:
+    return _offer(plugin, "ATTACKS", OwnAttack, name).function
+
+
+def _digest(source_digest: str, name: str, victim: OwnVictim) -> str:
+    return hashlib.sha256(f"{source_digest} {name} {victim.weights_digest()}".encode()).hexdigest()
+
+
+def _offer(plugin: Plugin, table: str, kind: type[Offer], name: str) -> Offer:
+    module = _run_once(plugin.file, plugin.source(), plugin.model_dump_json())
+    if not (offer := _offers(plugin.file, module, table, kind, {}).get(name)):
+        raise InputError(plugin.file, f"no longer offers {name}")
+    return offer
+
+
+def _offers(
+    file: Path, module: ModuleType, table: str, kind: type[Offer], taken: Mapping[str, str]
+) -> dict[str, Offer]:
+    offers = getattr(module, table, {})
+    if not isinstance(offers, dict):
+        raise InputError(file, f"{table} must be a dict by name")
+    for name, offer in offers.items():
+        if not isinstance(name, str) or not re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,59}", name):
+            raise InputError(file, f"{name!r}: a name has small letters, digits and . - _ only")
+        if name in taken:
+            raise InputError(file, f"the name {name} is taken by {taken[name]}")
+        if not isinstance(offer, kind):
+            raise InputError(file, f"{table}[{name!r}] was not made by {_MAKERS[kind]}")
+    return offers
+
+
+def _run(file: Path, source: bytes) -> ModuleType:
+    """Import the source from its own folder, where its neighbours and its weights are."""
+    module = ModuleType(f"meshwb_plugin_{hashlib.sha256(source).hexdigest()[:12]}")
+    module.__file__ = str(file)
+    sys.modules[module.__name__] = module
+    sys.path.insert(0, folder := str(file.parent))
+    try:
+        with chdir(folder), redirect_stdout(sys.stderr):
+            exec(compile(source, file, "exec"), vars(module))
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f" at line {frame.lineno}" for frame in frames if frame.filename == str(file)]
+        cause = f"raised {type(error).__name__}{''.join(lines[-1:])}: {error}"
+        raise InputError(file, cause) from error
+    finally:
+        sys.path.remove(folder)
+    return module
+
+
+@lru_cache(8)
+def _run_once(file: Path, source: bytes, record: str) -> ModuleType:
+    """`record` is part of the key, since new weights come with the same source."""
+    return _run(file, source)

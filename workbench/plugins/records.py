@@ -1,0 +1,138 @@
+"""What each registered plug-in offers. Reading this runs no plug-in, and imports no torch.
+
+Records lie in the user's configuration folder and never in a workspace, so that opening another
+person's workspace cannot register their code.
+"""
+
+import hashlib
+import json
+import os
+import pkgutil
+from contextlib import suppress
+from functools import lru_cache, partial
+from pathlib import Path
+
+from platformdirs import user_config_path
+from pydantic import BaseModel, ConfigDict
+
+from meshwb.core.attacks.outline import Function, Outline
+from meshwb.core.attacks.registry import ATTACKS, Attack
+from meshwb.core.data.atomic import atomic_write
+from meshwb.core.data.limits import LIST_FILE_BYTES
+from meshwb.core.data.source import blaming, read_bytes
+from meshwb.core.errors import InputError
+from meshwb.models.cards import Card
+from meshwb.workbench.workspace.store import check_format, file_stamp
+
+FORMAT = 1
+VICTIM_SUFFIX = ".victim"
+
+
+class VictimRecord(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    card: Card
+    digest: str
+    """Of its plug-in's source, its name and its weights."""
+
+
+class Plugin(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT
+    file: Path
+    digest: str
+    """SHA-256 of the file as it was added."""
+    victims: dict[str, VictimRecord]
+    attacks: dict[str, Outline]
+
+    def source(self) -> bytes:
+        """The file's content, which must be what was added."""
+        source = read_source(self.file)
+        if hashlib.sha256(source).hexdigest() != self.digest:
+            raise InputError(self.file, "has changed: `meshwb plugins add` takes it in again")
+        return source
+
+    def problem(self) -> str | None:
+        """Why it cannot be used as it stands."""
+        try:
+            self.source()
+        except InputError as error:
+            return error.cause
+        return None
+
+    def address(self, victim: str) -> Path:
+        """What stands for one of its victims where a checkpoint has a path."""
+        return self.file / f"{victim}{VICTIM_SUFFIX}"
+
+
+def read_source(file: Path) -> bytes:
+    with blaming(file):
+        return read_bytes(file, LIST_FILE_BYTES)
+
+
+def _folder() -> Path:
+    return user_config_path("meshwb") / "plugins"
+
+
+def _record_of(file: Path) -> Path:
+    return _folder() / f"{hashlib.sha256(os.fsencode(file)).hexdigest()[:16]}.json"
+
+
+@lru_cache(256)
+def _read(record: Path, stamp: str | None) -> tuple[Plugin, dict[str, Attack]]:
+    saved = json.loads(record.read_bytes())
+    check_format(record, saved["format"], FORMAT)
+    plugin = Plugin.model_validate(saved)
+    return plugin, {
+        name: outline.attack(partial(_function, plugin, name))
+        for name, outline in plugin.attacks.items()
+    }
+
+
+def _function(plugin: Plugin, name: str) -> Function:
+    load = pkgutil.resolve_name("meshwb.workbench.plugins.loading:attack_function")  # has torch
+    function: Function = load(plugin, name)
+    return function
+
+
+def _records() -> list[tuple[Plugin, dict[str, Attack]]]:
+    """A damaged record is left out: adding its plug-in again replaces it."""
+    found = []
+    for record in sorted(_folder().glob("*.json")):
+        with suppress(InputError, OSError, ValueError, LookupError, TypeError):
+            found.append(_read(record, file_stamp(record)))
+    return found
+
+
+def list_plugins() -> list[Plugin]:
+    return sorted((plugin for plugin, _ in _records()), key=lambda plugin: plugin.file)
+
+
+def known_attacks() -> dict[str, Attack]:
+    """Ours, then those of plug-ins."""
+    own = {name: attack for _, attacks in _records() for name, attack in attacks.items()}
+    return ATTACKS | {name: own[name] for name in sorted(own) if name not in ATTACKS}
+
+
+def attack_plugin(name: str) -> Plugin | None:
+    """The plug-in that this attack comes from."""
+    return next((p for p in list_plugins() if name in p.attacks and name not in ATTACKS), None)
+
+
+def victim_plugins() -> dict[str, Plugin]:
+    """The plug-in that each victim comes from."""
+    return {name: plugin for plugin in list_plugins() for name in plugin.victims}
+
+
+def save_plugin(plugin: Plugin) -> None:
+    with atomic_write(_record_of(plugin.file)) as file:
+        file.write(plugin.model_dump_json(indent=2).encode())
+
+
+def remove_plugin(file: Path) -> None:
+    """Forget a plug-in. Its file, and the runs that used it, stay."""
+    try:
+        _record_of(file.expanduser().resolve()).unlink()
+    except FileNotFoundError:
+        raise InputError(file, "is not among those that `meshwb plugins` lists") from None
