@@ -9,12 +9,13 @@ from typing import BinaryIO
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, make_folders: bool = True) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path`, on disk, once the block ends without error.
 
-    Missing folders are made. Until then, and after any failure, `path` stays as it was.
+    Until then, and after any failure, `path` stays as it was.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if make_folders:
+        path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:

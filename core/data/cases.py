@@ -115,16 +115,21 @@ def _checked_columns(header: list[str]) -> list[str]:
 def _case(folder: Path, columns: list[str], line: int, cells: list[str]) -> Entry:
     if len(cells) > len(columns):
         raise MeshwbError(f"line {line} has more cells than the header: quote any separator in one")
-    if any("\n" in cell for cell, name in zip(cells, columns, strict=False) if name in _COLUMNS):
-        raise MeshwbError(f"a quotation mark is left open at or above line {line}")
     row = dict(zip(columns, cells, strict=False))
     mesh = row.get("mesh", "")
+    # A cell may run over lines, as spreadsheets allow, but not over the rows of other meshes.
+    later_lines = (cell.partition("\n")[2] for cell in cells)
+    if any(map(is_mesh_name, re.split(rf'\s*["\n{_SEPARATORS}]', "\n".join(later_lines)))):
+        raise MeshwbError(f"a quotation mark is left open above line {line}")
+    if "\n" in mesh:
+        raise MeshwbError(f"line {line}: the file name {mesh!r} has a line break in it")
     path = Path(folder, os.path.expanduser(mesh))  # noqa: PTH111 (Path's raises for "~x.obj")
     if "\\" in mesh and not os.path.lexists(path):
         path = folder / mesh.replace("\\", "/")
     if "\0" in mesh or not (is_mesh_name(mesh) or (mesh and os.path.lexists(path))):
         raise MeshwbError(f"line {line}: {mesh!r} is not the name of a mesh file")
-    return Entry(path, path.stem, row.get("label") or None, row.get("target") or None)
+    label, target = (row.get(name, "").replace("\n", " ") or None for name in ("label", "target"))
+    return Entry(path, path.stem, label, target)
 
 
 def _is_heading(cells: list[str]) -> bool:

@@ -49,7 +49,7 @@ def find_meshes(path: Path) -> list[Entry]:
         if path.is_file():
             if not is_mesh_name(path.name):
                 raise InputError(path, f"not a mesh file: those end in {', '.join(MESH_SUFFIXES)}")
-            return with_unique_names([Entry(path, path.stem)])
+            return with_unique_names([file_entry(path)])
         found = list(_walk(path))
         above = _folders_above(path.resolve(), flat=not any(folders for folders, _ in found))
     if not found:
@@ -59,11 +59,25 @@ def find_meshes(path: Path) -> list[Entry]:
     for folders, names in found:
         label, split = _class_and_split(folders[wrappers:], above)
         folder = path.joinpath(*folders)
-        for name in names:
-            stem = name.rpartition(".")[0]
-            posed = _SMAL_STEM.fullmatch(stem)
-            entries.append(Entry(folder / name, stem, posed[1] if posed else label, None, split))
+        entries += [file_entry(folder / name, label, split) for name in names]
     return with_unique_names(entries)
+
+
+def file_entry(path: Path, label: str | None = None, split: str | None = None) -> Entry:
+    """A file's entry. A name in SMAL's form gives the label."""
+    posed = _SMAL_STEM.fullmatch(path.stem)
+    return Entry(path, path.stem, posed[1] if posed else label, None, split)
+
+
+def split_called(name: str) -> str | None:
+    """The split that a folder of this name holds, if any."""
+    return _SPLITS.get(name.lower())
+
+
+def class_folder(path: Path) -> str:
+    """The name of the nearest folder above a file that is no split: perhaps its class."""
+    folders = Path(os.path.normpath(path)).parts[:-1]
+    return next((name for name in reversed(folders) if not split_called(name)), "")
 
 
 def with_unique_names(entries: Sequence[Entry]) -> list[Entry]:
@@ -164,6 +178,6 @@ def _folders_above(root: Path, flat: bool) -> tuple[str, ...]:
 def _class_and_split(
     folders: tuple[str, ...], above: tuple[str, ...]
 ) -> tuple[str | None, str | None]:
-    split = next((_SPLITS[n.lower()] for n in (*folders, *above) if n.lower() in _SPLITS), None)
+    split = next(filter(None, map(split_called, (*folders, *above))), None)
     label = next((name for name in (*folders, *above) if name.lower() not in _SPLITS), None)
     return label and unicodedata.normalize("NFC", label), split

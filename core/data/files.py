@@ -33,9 +33,9 @@ def read_mesh(path: Path) -> Mesh:
         return reader(read_bytes(path, limits.MESH_FILE_BYTES))
 
 
-def write_obj(path: Path, mesh: Mesh) -> None:
+def write_obj(path: Path, mesh: Mesh, make_folders: bool = True) -> None:
     """Write `mesh` atomically, with every coordinate's exact value."""
-    with atomic_write(path) as file:
+    with atomic_write(path, make_folders) as file:
         # With these counts, a copy that was cut short can be told from a whole one.
         file.write(f"# Vertices: {len(mesh.vertices)}\n# Faces: {len(mesh.faces)}\n".encode())
         for line, table in (("v %r %r %r\n", mesh.vertices), ("f %d %d %d\n", mesh.faces + 1)):

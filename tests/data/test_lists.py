@@ -25,6 +25,7 @@ def saved(tmp_path):
         CASES.replace("\n", "\r"),
         CASES.replace(",", " , "),
         CASES.replace("/", "\\"),
+        CASES.replace("night stand", '"night\r\nstand\n"').replace("label", '"true\nlabel"'),
         CASES.replace("\n", ",,\n,,,,\n\n"),
         CASES.replace("mesh,label,target", '"Mesh",LABEL,Target_Class'),
         "Mesh\nMy cases; June, 2nd try\n\n" + CASES + "# old.obj,bed,cup\nmesh,label,target\n",
@@ -53,6 +54,8 @@ def test_a_mesh_listed_twice_gets_two_names(saved):
         ("mesh,label\na,b.obj,bed\n", "line 2 has more cells"),
         ("mesh,label\na.obj,bed\n,cup\n", "line 3: '' is not the name"),
         ('mesh,label\na.obj,"bed\nb.obj,cup\n', "quotation mark"),
+        ('mesh,notes\na.obj,"old\nb.obj,new\nc.obj,"', "quotation mark"),
+        ('mesh\n"my\nchair"\n', "line 3: the file name .* has a line break"),
         ("mesh\ncafé.obj\n".encode("cp1252"), "save it as 'CSV UTF-8'"),
     ],
 )

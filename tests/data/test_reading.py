@@ -191,6 +191,69 @@ def test_a_cut_obj_with_no_counts(read, end):
         read("a.obj", f"{POINTS}v 1 1 0\n{end}")
 
 
+def without_last_lines(data, count):
+    return b"".join(data.splitlines(keepends=True)[:-count])
+
+
+@pytest.mark.parametrize(
+    "comment",
+    [
+        "# Faces: 3",
+        "\ufeff# Made by hand\r\nmtllib a.mtl\r\n# number of triangles: 3\r",
+        "# vertex count = 8\n# face count = 3",
+        "# 8 vertices, 3 faces",
+        "#3 facets",
+    ],
+)
+def test_an_obj_has_the_polygons_that_its_comment_declares(read, comment):
+    strip = [[x, y, 0] for x in range(4) for y in range(2)]
+    data = f"{comment}\n".encode() + shapes.obj(strip, [[0, 2, 3, 1], [2, 4, 5, 3], [4, 6, 7, 5]])
+    assert read("a.obj", data).area == 3
+    with pytest.raises(InputError, match="declares 3 faces and 2 follow"):
+        read("a.obj", without_last_lines(data, 1))
+
+
+def test_an_obj_cut_at_a_line_end(read):
+    first = contents("a.obj", box())
+    points = b"".join(b"v %d 5 5\n" % x for x in range(12))
+    cuts = [first + b"o second\nv 5 5 5\n", first + points]
+    ribbon = [[x, y, 0] for x in range(50) for y in range(2)]
+    whole = shapes.obj(ribbon, [[k, k + 2, k + 3, k + 1] for k in range(0, 98, 2)])
+    assert read("a.obj", whole).area == 49
+    cuts += [without_last_lines(whole, count) for count in (11, 30, 48)]
+    for data in cuts:
+        with pytest.raises(InputError, match="cut short") as refusal:
+            read("a.obj", data)
+        faces = data.count(b"f ")
+        assert f"'# Faces: {faces}'" in str(refusal.value)
+        assert len(read("a.obj", b"# Faces: %d\n" % faces + data).faces) == faces
+
+
+def test_an_obj_cut_to_a_smaller_polygon(read):
+    quads = [[0, 1, 3, 2], [4, 6, 7, 5], [0, 4, 5, 1], [2, 3, 7, 6], [0, 2, 6, 4], [1, 5, 7, 3]]
+    data = shapes.obj(box().vertices.tolist(), quads)
+    assert read("a.obj", data.rstrip()).watertight
+    for lost in (2, 3):
+        with pytest.raises(InputError, match="inside its last face"):
+            read("a.obj", data[:-lost])
+
+
+def test_open_and_untidy_objs_are_not_taken_for_cut(read):
+    sphere = ball(2)
+    points = b"".join(b"v %d 5 5\n" % x for x in range(99))
+    opened = Mesh(sphere.vertices, sphere.faces[:-40])
+    spares = Mesh(np.tile(box().vertices, (3, 1)), box().faces[:-2])
+    for mesh, end in [
+        (shapes.soup(opened), b""),
+        (opened, b""),
+        (spares, b""),
+        (sphere, b"v 5 5 5\nv 6 5 5\nv 7 5 5\ng\n"),
+        (opened, b"o wire\n" + points + b"l -1 -2\n"),
+        (opened, b"# 5000 faces\n"),
+    ]:
+        assert same_triangles(read("a.obj", contents("a.obj", mesh) + end), mesh)
+
+
 @pytest.mark.parametrize("name", WRITERS)
 @pytest.mark.parametrize("value", [np.nan, -np.inf, 1e35])
 def test_coordinates_must_be_finite(read, name, value):

@@ -73,3 +73,14 @@ def test_prepared_meshes_are_cached_by_content_and_settings(workspace, tmp_path,
     for cached in workspace.prepared.iterdir():
         cached.write_bytes(cached.read_bytes()[:200])
     assert misses(egg) and not misses(egg)
+
+
+def test_a_folders_split_is_asked_for_by_path(workspace, pets, monkeypatch):
+    library.remove_source(workspace, "pets")
+    monkeypatch.chdir(pets.path.parent)
+    entries = library.find_entries(workspace, "pets/Test/")
+    assert [(entry.label, entry.name) for entry in entries] == [("cat", "b"), ("dog", "c")]
+    with pytest.raises(InputError, match="no meshes in folders called val"):
+        library.find_entries(workspace, "pets/val")
+    with pytest.raises(InputError, match="no such file, folder or data set"):
+        library.find_entries(workspace, "test")

@@ -1,3 +1,4 @@
+import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -5,9 +6,14 @@ from contextlib import closing
 import pytest
 
 from meshwb.core.errors import InputError
-from meshwb.workbench.workspace import sessions
+from meshwb.core.geometry.preparation import PrepareSettings
+from meshwb.workbench.jobs.launch import WorkerStatus, publish_status
+from meshwb.workbench.workspace import results, sessions
 from meshwb.workbench.workspace.disk import free_space
+from meshwb.workbench.workspace.live import Live, write_live
+from meshwb.workbench.workspace.prepared import prepare_file
 from meshwb.workbench.workspace.store import FORMAT, StorageError, Workspace
+from tests.jobs.support import write_egg
 
 
 def contents(folder):
@@ -94,6 +100,23 @@ def test_a_damaged_session_starts_afresh_but_a_newer_one_is_refused(workspace):
     file.write_text('{"format": 99, "state": {}}')
     with pytest.raises(InputError, match="newer meshwb"):
         sessions.load_session(workspace, "old")
+
+
+def test_work_in_progress_does_not_bring_a_deleted_workspace_back(workspace, tmp_path):
+    def finish():
+        with results.new_folder(workspace.result_folder(1, "egg")):
+            pass
+
+    shutil.rmtree(workspace.root)
+    for write in (
+        finish,
+        lambda: write_live(workspace, 1, Live(0, "egg", 1, 2, 0, None, {})),
+        lambda: prepare_file(workspace, write_egg(tmp_path / "egg.obj"), PrepareSettings()),
+        lambda: publish_status(workspace, WorkerStatus(pid=1, host="here")),
+    ):
+        with pytest.raises(FileNotFoundError):
+            write()
+    assert not workspace.root.exists()
 
 
 def test_freeing_space_takes_only_caches_and_leftovers(workspace):

@@ -12,10 +12,21 @@ from typing import Annotated
 import typer
 
 from meshwb.core.errors import InputError, MeshwbError
-from meshwb.workbench.cli import data, meshes, models, queueing, results, runs, upkeep, view
+from meshwb.workbench.cli import (
+    data,
+    meshes,
+    models,
+    plugins,
+    queueing,
+    results,
+    runs,
+    upkeep,
+    view,
+)
 from meshwb.workbench.cli.common import BAD_INPUT, FAILED, WorkspaceOption, say
+from meshwb.workbench.cli.help import use_plain_help
 from meshwb.workbench.workspace.sessions import DEFAULT_SESSION
-from meshwb.workbench.workspace.store import Workspace
+from meshwb.workbench.workspace.store import Workspace, unspellable
 
 app = typer.Typer(
     pretty_exceptions_enable=False,
@@ -37,8 +48,10 @@ for panel, commands in PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.add_typer(models.app, name="models", rich_help_panel="Meshes and models")
+app.add_typer(plugins.app, name="plugins", rich_help_panel="Meshes and models")
 app.add_typer(data.app, name="data", rich_help_panel="Meshes and models")
 app.command("view-send", hidden=True)(view.send)
+use_plain_help(app)
 
 
 @app.callback(invoke_without_command=True)
@@ -72,7 +85,8 @@ def run() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     try:
         app(prog_name="meshwb")
-    except Exception as error:
+    except Exception as caught:
+        error = unspellable(caught) if isinstance(caught, UnicodeEncodeError) else caught
         if os.environ.get("MESHWB_DEBUG"):
             traceback.print_exc()
         say(f"meshwb: {_explain(error)}", "red")

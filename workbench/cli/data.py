@@ -99,7 +99,7 @@ def get(
 def prepare(
     ctx: typer.Context,
     meshes: Annotated[
-        list[str], typer.Argument(metavar="MESH...", help="Files, folders, or data sets.")
+        list[str], typer.Argument(metavar="MESH", help="Files, folders, or data sets.")
     ],
     remesh: Annotated[Remesh, typer.Option(help=_FIELDS["remesh"].description)] = _DEFAULTS.remesh,
     faces: Annotated[

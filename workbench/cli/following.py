@@ -14,7 +14,7 @@ from meshwb.workbench.jobs.estimate import duration
 from meshwb.workbench.jobs.launch import revive
 from meshwb.workbench.jobs.queue import Run, select_runs
 from meshwb.workbench.workspace.live import read_live, read_log
-from meshwb.workbench.workspace.store import Workspace
+from meshwb.workbench.workspace.store import Workspace, file_identity
 
 POLL_SECONDS = 0.1
 BAR_SECONDS = 0.25
@@ -41,7 +41,10 @@ def _poll(
 ) -> list[Run]:
     began, revision, done, revivals = time.monotonic(), None, 0, 0
     runs: list[Run] = []
+    database = file_identity(workspace.database)
     while True:
+        if file_identity(workspace.database) != database:
+            raise MeshwbError(f"{workspace.root}: the workspace was deleted or moved")
         if revision != (revision := workspace.revision()):
             runs = select_runs(workspace, f"id IN ({', '.join(map(str, ids))}) ORDER BY id")
             if done != (done := sum(run.done for run in runs)):

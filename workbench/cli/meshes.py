@@ -1,5 +1,6 @@
 """Questions about meshes: `inspect` and `predict`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from meshwb.core.data.cases import read_cases
-from meshwb.core.data.datasets import Entry
+from meshwb.core.data.datasets import is_mesh_name
 from meshwb.core.data.files import read_mesh
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.core.geometry.preparation import UpAxis
@@ -23,30 +24,38 @@ from meshwb.workbench.cli.common import (
 )
 from meshwb.workbench.cli.following import follow
 from meshwb.workbench.jobs import actions
-from meshwb.workbench.jobs.names import find_class
+from meshwb.workbench.jobs.names import find_class, folder_labels
 from meshwb.workbench.jobs.queue import list_items
 from meshwb.workbench.jobs.summary import axis_hint, count_share
-from meshwb.workbench.workspace.library import Findings, find_entries, read_findings
+from meshwb.workbench.workspace.library import Findings, find_entries, on_disk, read_findings
 from meshwb.workbench.workspace.store import Workspace
-from meshwb.workbench.workspace.victims import DEFAULT_VICTIM, VictimFile, find_victim
+from meshwb.workbench.workspace.victims import DEFAULT_VICTIM, find_victim
 
 
 def inspect(
     ctx: typer.Context,
-    mesh: Annotated[Path, typer.Argument(metavar="MESH", help="A mesh file.")],
+    mesh: Annotated[
+        str, typer.Argument(metavar="MESH", help="A file, or one mesh of a data set: NAME/MESH.")
+    ],
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Describe a file as it is read, before any repair."""
-    found = read_mesh(mesh)
+    path = Path(mesh)
+    if not (on_disk(mesh) or is_mesh_name(mesh)):
+        first, *others = find_entries(open_workspace(ctx, workspace), mesh)
+        if others:
+            raise InputError(mesh, f"holds {len(others) + 1:,} meshes; `meshwb data list` has them")
+        path = first.path
+    found = read_mesh(path)
     from meshwb.core.geometry.prepare import health  # slow to import, so a bad file goes first
 
     state = health(found)
     if as_json:
-        print_json({"mesh": str(mesh), **asdict(state)})
+        print_json({"mesh": str(path), **asdict(state)})
         return
     rows = {
-        "File": mesh,
+        "File": path,
         "Vertices": f"{state.vertices:,}",
         "Triangles": f"{state.triangles:,}",
         "Area": f"{state.area:.6g}",
@@ -99,7 +108,9 @@ def predict(
     for row in rows:
         if "error" in row:
             say(f"{row['mesh']}: {row['error']}", "red")
-    _remark([entry for _, entry in named], found, model)
+    entries, classes = [entry for _, entry in named], model.card.classes
+    labels = [entry.label for entry in entries] if cases else folder_labels(entries, classes)
+    _remark(labels, found, classes)
     if len(answered) < len(rows):
         raise typer.Exit(BAD_INPUT if all(known.problem for known in found) else FAILED)
 
@@ -127,14 +138,14 @@ def _row(name: str, known: Findings, cause: str | None) -> dict[str, Any]:
     return {"mesh": name, "label": None, "probability": None, "error": error}
 
 
-def _remark(entries: list[Entry], found: list[Findings], model: VictimFile) -> None:
+def _remark(labels: list[str | None], found: list[Findings], classes: Sequence[str]) -> None:
     """Accuracy, where meshes have labels that the victim knows, and any doubt about the axis."""
-    classes = model.card.classes
     answers = [
-        (e, known.prediction) for e, known in zip(entries, found, strict=True) if known.prediction
+        (find_class(label or "", classes), known.prediction)
+        for label, known in zip(labels, found, strict=True)
+        if known.prediction
     ]
-    labels = [(find_class(entry.label or "", classes), answer) for entry, answer in answers]
-    right = [classes[label] == answer.label for label, answer in labels if label is not None]
+    right = [classes[label] == answer.label for label, answer in answers if label is not None]
     if share := count_share(sum(right), len(right)):
         say(f"Correct: {sum(right)}/{len(right)}  {share}")
     if hint := axis_hint([answer.likely_up for _, answer in answers]):

@@ -22,6 +22,7 @@ from meshwb.workbench.cli.common import (
 from meshwb.workbench.cli.following import follow
 from meshwb.workbench.cli.results import exit_status, full_document, report, run_document
 from meshwb.workbench.jobs import actions, forms
+from meshwb.workbench.jobs.awaited import expect
 from meshwb.workbench.jobs.estimate import duration
 from meshwb.workbench.jobs.forms import FLAGS, Draft, Kind
 from meshwb.workbench.jobs.planning import Plan, make_plan
@@ -34,18 +35,19 @@ PlanOption = Annotated[
     bool, typer.Option("--plan", help="Queue nothing: show the runs, their time and every setting.")
 ]
 
+_METAVARS = {"cases": "FILE", "out": "DIR", "target": "CLASS"}
+
 
 def _with_flags(kind: Kind) -> Callable[[Command], Command]:
     """Give a command, in place of its `**flags`, an option for each of a specification's flags."""
 
     def option(name: str) -> inspect.Parameter:
         field, default = forms.fields_of(Draft(kind=kind))[name]
-        choices = forms.choices_of(field)
+        choices, meaning = forms.choices_of(field), (field.description or "").rstrip(".")
         details = typer.Option(
             f"--{name.replace('_', '-')}",
-            help=field.description,
-            metavar="|".join(choices) or name.upper(),
-            show_default=default or False,
+            help=f"{meaning}. Default: {default}." if default else f"{meaning}.",
+            metavar="|".join(choices) or _METAVARS.get(name, name.upper()),
             autocompletion=lambda: _completions(kind, name),
         )
         annotation = Annotated[str | None, details]
@@ -78,7 +80,8 @@ def attack(
     meshes: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="MESH", help="Files, folders, or data sets: samples, NAME, NAME/SPLIT."
+            metavar="MESH",
+            help="Files, folders or data sets, such as samples or SET/test.",
         ),
     ] = None,
     *,
@@ -173,7 +176,7 @@ def _queue(
 def _size(plan: Plan) -> str:
     work = f"{plan.meshes:,} mesh{'es' * (plan.meshes > 1)}" if plan.meshes else "a training"
     each = f"{plan.jobs} runs of " if plan.jobs > 1 else ""
-    return f"{each}{work}" + (f", about {duration(plan.seconds)}" if plan.seconds else "")
+    return f"{each}{work}" + (f", about {duration(max(plan.seconds, 1))}" if plan.seconds else "")
 
 
 def _print_plan(workspace: Workspace, draft: Draft, plan: Plan, as_json: bool) -> None:
@@ -193,6 +196,7 @@ def see_through(
     workspace: Workspace, ids: Sequence[int], detach: bool, as_json: bool
 ) -> tuple[list[dict[str, Any]], int]:
     """Wait for new runs and report on them. Gives their JSON documents and the exit status."""
+    expect(workspace, ids)
     if detach:
         if not as_json:
             print(*ids, sep="\n")

@@ -22,6 +22,7 @@ from meshwb.workbench.cli.common import (
 )
 from meshwb.workbench.cli.models import print_card
 from meshwb.workbench.jobs.actions import export_meshes
+from meshwb.workbench.jobs.awaited import note_reported
 from meshwb.workbench.jobs.forms import command_of
 from meshwb.workbench.jobs.names import suggestion
 from meshwb.workbench.jobs.queue import Item, Run, get_run, list_items
@@ -91,6 +92,7 @@ def report(
                 )
         for warning in summary.warnings:
             say(warning, "red" if warning == run.error else "yellow")
+        note_reported(workspace, run)
 
 
 def exit_status(runs: Sequence[Run], asked: int) -> int:

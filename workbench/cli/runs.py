@@ -21,6 +21,7 @@ from meshwb.workbench.cli.common import (
 from meshwb.workbench.cli.following import follow
 from meshwb.workbench.cli.results import exit_status, full_document, report, run_document
 from meshwb.workbench.jobs import actions
+from meshwb.workbench.jobs.awaited import awaited_runs, expect
 from meshwb.workbench.jobs.estimate import duration
 from meshwb.workbench.jobs.launch import revive, worker_status
 from meshwb.workbench.jobs.queue import Run, get_run, list_runs
@@ -83,11 +84,11 @@ def wait(
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Wait for runs to finish: those named, or all that are queued or running."""
+    """Wait for runs to finish: those named, or all that are under way or not yet reported."""
     here = open_workspace(ctx, workspace)
-    ids = _ids(here, runs) if runs else [run.id for run in list_runs(here) if run.active]
+    ids = _ids(here, runs) if runs else [run.id for run in awaited_runs(here)]
     if not ids:
-        say("Nothing is queued or running.")
+        say("Nothing is queued or running. `meshwb jobs` lists paused and earlier runs.")
     finished = follow(here, ids, timeout)
     report(here, finished, as_json)
     if as_json:
@@ -104,6 +105,7 @@ def _act(
 
 
 def _tell(workspace: Workspace, ids: list[int], as_json: bool) -> None:
+    expect(workspace, ids)
     runs = [get_run(workspace, run_id) for run_id in ids]
     for run in runs:
         say(f"Run {run.id} is {run.state}, with {run.done} of {run.total} done.")

@@ -12,7 +12,7 @@ from meshwb.core.data.datasets import Entry
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.preparation import PrepareSettings, UpAxis
 from meshwb.workbench.jobs.launch import revive
-from meshwb.workbench.jobs.names import find_class
+from meshwb.workbench.jobs.names import folder_labels
 from meshwb.workbench.jobs.outputs import check_out_folder, copy_out
 from meshwb.workbench.jobs.planning import Plan, entries_of, references
 from meshwb.workbench.jobs.queue import (
@@ -83,12 +83,12 @@ def _insert(
 
 
 def _cases(spec: AttackSpec, victim: VictimFile, entries: Sequence[Entry]) -> list[Entry]:
-    """Folders of which not one is named for a class of the victim give no labels."""
-    labels = {entry.label for entry in entries if entry.label}
-    labelled = spec.cases or any(find_class(x, victim.card.classes) is not None for x in labels)
+    """The entries with the labels and targets that hold for this run."""
+    classes = victim.card.classes
+    labels = [entry.label for entry in entries] if spec.cases else folder_labels(entries, classes)
     return [
-        replace(entry, label=entry.label if labelled else None, target=spec.target or entry.target)
-        for entry in entries
+        replace(entry, label=label, target=spec.target or entry.target)
+        for entry, label in zip(entries, labels, strict=True)
     ]
 
 

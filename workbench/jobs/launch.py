@@ -101,7 +101,7 @@ def worker_status(workspace: Workspace) -> WorkerStatus | None:
 
 
 def publish_status(workspace: Workspace, status: WorkerStatus) -> None:
-    with atomic_write(_status_file(workspace)) as file:
+    with atomic_write(_status_file(workspace), make_folders=False) as file:
         file.write(status.model_dump_json().encode())
 
 

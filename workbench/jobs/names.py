@@ -4,7 +4,9 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
+from functools import cache
 
+from meshwb.core.data.datasets import Entry, class_folder
 from meshwb.core.errors import InputError
 
 MOST_LISTED = 12
@@ -36,3 +38,20 @@ def class_index(name: str, classes: Sequence[str], role: str) -> int:
             f"{role} '{name}'", f"not a class of the victim; {suggestion(name, classes)}"
         )
     return place
+
+
+def folder_labels(entries: Sequence[Entry], classes: Sequence[str]) -> list[str | None]:
+    """The labels that their places give meshes, for a victim with these classes.
+
+    A layout in which not one folder is named for a class gives none. A mesh that is left
+    without one takes the name of the folder that it lies in, if that is a class.
+    """
+    is_class = cache(lambda name: find_class(name, classes) is not None)
+    by_layout = any(is_class(entry.label) for entry in entries if entry.label)
+
+    def label(entry: Entry) -> str | None:
+        if by_layout and entry.label:
+            return entry.label
+        return folder if is_class(folder := class_folder(entry.path)) else None
+
+    return list(map(label, entries))

@@ -9,7 +9,7 @@ from sqlite3 import Connection
 
 from pydantic import TypeAdapter
 
-from meshwb.core.data.datasets import Entry, find_meshes
+from meshwb.core.data.datasets import Entry, file_entry, find_meshes, split_called
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.preparation import Health, UpAxis
 from meshwb.workbench.workspace.store import Workspace, file_stamp
@@ -129,18 +129,30 @@ def _rows(workspace: Workspace, source: str) -> Sequence[_Row]:
     raise InputError(source, f"{name} has no split, class or mesh called {split}")
 
 
-def find_entries(workspace: Workspace, mesh: str) -> list[Entry]:
-    """The meshes of a file, a folder, a data set, or `NAME/PART`: its split, class or mesh.
+def on_disk(mesh: str) -> bool:
+    """Whether this is a file, a folder or `FOLDER/SPLIT`, and not a data set's name."""
+    path = Path(os.path.expanduser(mesh))  # noqa: PTH111 (these never raise)
+    of_folder = "/" in mesh.rstrip("/") and split_called(path.name)
+    return os.path.exists(path) or bool(of_folder and os.path.isdir(path.parent))  # noqa: PTH110, PTH112
 
-    A file that is in the library has the label that it has there.
+
+def find_entries(workspace: Workspace, mesh: str) -> list[Entry]:
+    """The meshes of a file, a folder, `FOLDER/SPLIT`, a data set, or `NAME/PART`.
+
+    A part is a split, a class or a mesh. A file in the library has the label that it has there.
     """
-    path = Path(mesh).expanduser().absolute()
-    if not os.path.exists(path):  # noqa: PTH110 (this one never raises)
+    if not on_disk(mesh):
         return [
             Entry(Path(file), name, label, None, split)
             for file, name, label, split in _rows(workspace, mesh)
         ]
-    entries = find_meshes(path) if path.is_dir() else [Entry(path, path.stem)]
+    path = Path(os.path.expanduser(mesh)).absolute()  # noqa: PTH111
+    if path.exists():
+        entries = find_meshes(path) if path.is_dir() else [file_entry(path)]
+    else:
+        wanted = split_called(path.name)
+        if not (entries := [e for e in find_meshes(path.parent) if e.split == wanted]):
+            raise InputError(mesh, f"{path.parent} has no meshes in folders called {path.name}")
     return [replace(e, label=e.label or _listed_label(workspace, e.path)) for e in entries]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.workbench.workspace.results import Curves, reading, with_prefix, write_npz
-from meshwb.workbench.workspace.store import Workspace
+from meshwb.workbench.workspace.store import Workspace, make_in_run
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ def write_live(workspace: Workspace, run_id: int, live: Live) -> None:
     if live.meshes:
         clean, current = live.meshes
         arrays |= {"faces": clean.faces, "clean": clean.vertices, "current": current.vertices}
-    write_npz(live_folder(workspace, run_id) / f"{live.number}.npz", arrays)
+    make_in_run(folder := live_folder(workspace, run_id))
+    write_npz(folder / f"{live.number}.npz", arrays)
 
 
 def clear_live(workspace: Workspace, run_id: int, number: int) -> None:

@@ -35,5 +35,6 @@ def prepare_file(
     arrays = {"changes": np.array(prepared.changes, str), "remeshed": np.array(prepared.remeshed)}
     if prepared.changes:
         arrays |= {"vertices": prepared.mesh.vertices, "faces": prepared.mesh.faces}
+    workspace.prepared.mkdir(0o700, exist_ok=True)
     write_npz(cached, arrays)
     return mesh, prepared

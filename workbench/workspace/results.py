@@ -22,7 +22,7 @@ from meshwb.core.errors import InputError
 from meshwb.core.evaluation.verdict import Verdict
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 from meshwb.core.geometry.preparation import UpAxis
-from meshwb.workbench.workspace.store import NewerFormatError, check_format
+from meshwb.workbench.workspace.store import NewerFormatError, check_format, make_in_run
 
 FORMAT = 1
 RESULT = "result.json"
@@ -167,17 +167,17 @@ def with_prefix(saved: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 
 
 def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
-    with atomic_write(path) as file:
+    with atomic_write(path, make_folders=False) as file:
         np.savez(file, allow_pickle=False, **arrays)
 
 
 def write_result(folder: Path, result: Result) -> None:
-    with atomic_write(folder / RESULT) as file:
+    with atomic_write(folder / RESULT, make_folders=False) as file:
         file.write(result.model_dump_json(indent=2).encode())
 
 
 def write_curves(folder: Path, curves: Curves) -> None:
-    with atomic_write(folder / CURVES) as file:
+    with atomic_write(folder / CURVES, make_folders=False) as file:
         table = np.column_stack(list(curves.values()))
         np.savetxt(file, table, "%.7g", ",", header=",".join(curves), comments="", encoding="utf-8")
 
@@ -195,7 +195,7 @@ def write_arrays(folder: Path, arrays: Arrays) -> None:
 def new_folder(folder: Path) -> Iterator[Path]:
     """A folder to fill, which appears as `folder`, whole, once the block ends without error."""
     unfinished = folder.parent.with_name("unfinished")
-    unfinished.mkdir(parents=True, exist_ok=True)
+    make_in_run(unfinished)
     draft = Path(tempfile.mkdtemp(dir=unfinished))
     try:
         yield draft

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -36,6 +37,15 @@ def check_format(source: Path, found: int, known: int) -> None:
         )
 
 
+def unspellable(error: UnicodeEncodeError) -> InputError:
+    """For a name that cannot pass between the file system and the database."""
+    if (encoding := sys.getfilesystemencoding()) == "utf-8":
+        return InputError(error.object, "this name is not UTF-8 text: rename it")
+    return InputError(
+        error.object, f"this locale's encoding, {encoding}, lacks this name: set PYTHONUTF8=1"
+    )
+
+
 def file_stamp(path: str | Path) -> str | None:
     """Text that changes when the file does, or None when there is no such file."""
     try:
@@ -52,6 +62,12 @@ def file_identity(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino
+
+
+def make_in_run(folder: Path) -> None:
+    """Make a folder in a run's, and that one, but never bring back a deleted workspace."""
+    folder.parent.mkdir(exist_ok=True)
+    folder.mkdir(exist_ok=True)
 
 
 class Workspace:
@@ -158,7 +174,7 @@ class Workspace:
                 raise StorageError(f"{self.root}: this workspace is read-only ({error})") from error
             raise StorageError(f"{self.database}: {error}") from error
         except UnicodeEncodeError as error:
-            raise InputError(error.object, "this name is not UTF-8 text: rename it") from error
+            raise unspellable(error) from error
 
 
 def _schema() -> Iterator[str]:

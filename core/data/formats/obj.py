@@ -4,21 +4,14 @@ import re
 
 import numpy as np
 
-from meshwb.core.data.formats.polygons import (
-    MAYBE_CUT,
-    build_mesh,
-    check_last_index,
-    check_size,
-    runs,
-)
-from meshwb.core.data.formats.text import JOINED, Block, blocks, ends_in_a_word, plain_text
-from meshwb.core.errors import MeshwbError
+from meshwb.core.data.formats.obj_ending import check_whole
+from meshwb.core.data.formats.polygons import build_mesh, check_size, runs
+from meshwb.core.data.formats.text import JOINED, Block, blocks, plain_text
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 
 # A line that starts with a keyword continues nothing: the backslash before it ended a path.
 _CONTINUATION = re.compile(rb"\\[ \t]*\n(?![ \t]*[A-Za-z])")
 _KEYWORD = re.compile(rb"[a-z][a-z_]*|curv2")
-_DECLARED_FACES = re.compile(rb"^# Faces: (\d{1,12})\b", re.MULTILINE)
 
 
 def read(data: bytes) -> Mesh:
@@ -30,22 +23,7 @@ def read(data: bytes) -> Mesh:
         check_size(vertex_count, face_count)
     vertices, corners, sizes = map(np.concatenate, zip(*parts, strict=True))
     mesh = build_mesh(vertices, corners, sizes, first=1)
-
-    # The format has no counts and no end mark, so a cut shows only by what it leaves behind.
-    declared = _DECLARED_FACES.search(data[:1000])
-    if declared and len(mesh.faces) < int(declared[1]):
-        raise MeshwbError(
-            f"the file is cut short: its opening comment declares {int(declared[1]):,} faces "
-            f"and {len(mesh.faces):,} follow; if you took faces out, delete that comment"
-        )
-    keyword, *words = text[text.rfind(b"\n") + 1 :].lower().split() or [b""]
-    if keyword in (b"v", b"vt", b"vn", b"f") and not (keyword == b"f" and mesh.watertight):
-        if not np.bincount(corners, minlength=len(vertices)).all():
-            raise MeshwbError(f"the file seems cut short before some vertices' faces; {MAYBE_CUT}")
-        if keyword == b"f" and words[-1].count(b"/") < words[0].count(b"/"):
-            raise MeshwbError(f"the file seems cut short inside its last face; {MAYBE_CUT}")
-        if keyword == b"f" and ends_in_a_word(text) and words[-1].isdigit():
-            check_last_index(corners, sizes, len(vertices), first=1)
+    check_whole(data, text, mesh, corners, sizes)
     return mesh
 
 

@@ -2,16 +2,14 @@
 
 from pathlib import Path
 
-from meshwb.core.attacks.types import Case, Proposal
-from meshwb.core.evaluation.judge import predict
+from meshwb.core.attacks.types import Proposal
 from meshwb.core.geometry.preparation import to_z_up
-from meshwb.core.seeds import derive_seed
 from meshwb.workbench.jobs.messages import Ending
-from meshwb.workbench.jobs.names import class_index
 from meshwb.workbench.jobs.queue import Item
 from meshwb.workbench.jobs.spec import EvaluateSpec
 from meshwb.workbench.jobs.stages.context import Context
 from meshwb.workbench.jobs.stages.saving import Trial, earlier_result, save_and_judge
+from meshwb.workbench.jobs.stages.settling import settle_again
 from meshwb.workbench.workspace.results import read_arrays, read_curves, read_meshes, read_result
 
 
@@ -28,14 +26,11 @@ def _trial(context: Context, item: Item) -> Trial:
     made = old.provenance.attack or old.provenance
     clean, attacked = (to_z_up(mesh, old.up) for mesh in read_meshes(folder))
 
-    seed = derive_seed(spec.seed, "evaluate", made.seed)
-    [probabilities] = predict(victim, [clean], [seed])
-    label = class_index(old.label, victim.classes, "label")
-    target = class_index(old.target, victim.classes, "target") if old.target else None
-    provenance = context.provenance(seed, made.mesh_digest, context.hardware)
+    case, probabilities = settle_again(victim, clean, old.label, old.target, spec.seed, made.seed)
+    provenance = context.provenance(case.seed, made.mesh_digest, context.hardware)
     known = {
         **old.model_dump(include={"source", "labelled", "remeshed", "changes", "notes"}),
         "provenance": provenance.model_copy(update={"attack": made}),
     }
-    case, proposal = Case(clean, label, target, seed), Proposal(attacked, arrays.maps, arrays.paths)
+    proposal = Proposal(attacked, arrays.maps, arrays.paths)
     return Trial(case, old.up, probabilities, proposal, read_curves(folder), 0.0, known)

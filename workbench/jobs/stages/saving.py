@@ -14,8 +14,9 @@ from meshwb.core.geometry.mesh import Floats, Mesh
 from meshwb.core.geometry.preparation import UpAxis, from_z_up, to_z_up
 from meshwb.workbench.jobs.queue import Item
 from meshwb.workbench.jobs.stages.context import Context
+from meshwb.workbench.jobs.stages.settling import outcome_of
 from meshwb.workbench.workspace import results
-from meshwb.workbench.workspace.results import Arrays, Curves, Outcome, Result
+from meshwb.workbench.workspace.results import Arrays, Curves, Result
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,6 @@ class Trial:
     seconds: float
     known: dict[str, Any]
     """The fields of `Result` that do not follow from the others."""
-
-    @property
-    def misclassified(self) -> bool:
-        return int(self.clean_probabilities.argmax()) != self.case.label
 
 
 def earlier_result(context: Context, item: Item) -> Result | None:
@@ -53,8 +50,8 @@ def save_and_judge(context: Context, item: Item, trial: Trial) -> Result:
 
 def _fill(folder: Path, context: Context, item: Item, trial: Trial) -> Result:
     began, victim, up = time.monotonic(), context.victim, trial.up
-    write_obj(folder / results.CLEAN, from_z_up(trial.case.mesh, up))
-    write_obj(folder / results.ATTACKED, from_z_up(trial.proposal.mesh, up))
+    for name, mesh in ((results.CLEAN, trial.case.mesh), (results.ATTACKED, trial.proposal.mesh)):
+        write_obj(folder / name, from_z_up(mesh, up), make_folders=False)
     clean, attacked = (to_z_up(mesh, up) for mesh in results.read_meshes(folder))
     case = replace(trial.case, mesh=clean)
 
@@ -65,10 +62,9 @@ def _fill(folder: Path, context: Context, item: Item, trial: Trial) -> Result:
     results.write_arrays(folder, Arrays(maps, trial.proposal.paths, points, influence))
     results.write_curves(folder, trial.curves)
 
-    outcome: Outcome = "fooled" if verdict.fooled else "not fooled"
     result = Result(
         name=item.name,
-        outcome="misclassified" if trial.misclassified else outcome,
+        outcome=outcome_of(case, trial.clean_probabilities, verdict),
         label=victim.classes[case.label],
         target=None if case.target is None else victim.classes[case.target],
         up=up,

@@ -1,0 +1,113 @@
+"""What people type without having read the manual, and what the manual tells them to type."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import typer
+
+from meshwb.core.data.files import read_mesh, write_obj
+from meshwb.workbench.cli.app import app
+from meshwb.workbench.jobs.queue import get_run, list_items
+from tests.data.shapes import box
+from tests.jobs.support import TALL, TINY_FLAGS, command, finished, queue, start, until, write_egg
+
+
+@pytest.mark.parametrize(
+    ("meshes", "labels"),
+    [
+        ("set/wide/test/a.obj", ["wide"]),
+        ("set/wide/test", ["wide"]),
+        ("set/wide/test/../../Deep/test/b.obj", ["Deep"]),
+        ("set/test", ["Deep", "wide"]),
+        ("flat/very-tall", ["very-tall"]),
+        ("flat/very-tall/d.obj flat/scans/e.obj", ["very-tall", None]),
+        ("flat/scans/deep_model0_pose1.obj", ["deep"]),
+    ],
+)
+def test_a_mesh_has_the_label_of_its_place(quiet, victim, tmp_path, meshes, labels):
+    for name in ("wide/test/a", "Deep/test/b", "Deep/train/c"):
+        write_egg(tmp_path / "set" / f"{name}.obj")
+    for name in ("very-tall/d", "scans/e", "scans/deep_model0_pose1"):
+        write_egg(tmp_path / "flat" / f"{name}.obj")
+    run_id = queue(quiet, victim, *(tmp_path / mesh for mesh in meshes.split()))
+    assert [item.label for item in list_items(quiet, run_id)] == labels
+
+
+def test_a_case_list_alone_decides_its_labels(quiet, victim, tmp_path):
+    write_egg(tmp_path / "wide" / "a.obj")
+    (cases := tmp_path / "cases.csv").write_text("mesh,label\nwide/a.obj,\n")
+    assert list_items(quiet, queue(quiet, victim, cases=cases))[0].label is None
+
+
+def test_a_bare_wait_reports_once_on_runs_that_ended_before_it(workspace, victim, meshwb, tmp_path):
+    meshwb("wait")
+    (bad := tmp_path / "bad.obj").write_text("v 0 0 0\n")
+    for mesh, status in ((write_egg(tmp_path / "egg.obj"), 0), (bad, 1)):
+        run_id = int(meshwb("attack", mesh, "--victim", victim, *TINY_FLAGS, "--detach").out)
+        finished(workspace, run_id)
+        answer = meshwb("wait", "--json")
+        assert (answer.status, [run["id"] for run in answer.json["runs"]]) == (status, [run_id])
+        again = meshwb("wait", "--json")
+        assert (again.status, again.json) == (0, {"runs": []})
+    meshwb("retry", run_id)
+    finished(workspace, run_id)
+    assert meshwb("wait").status == 1
+
+
+def test_a_box_of_twelve_faces_keeps_them(workspace, victim, meshwb, tmp_path):
+    write_obj(file := tmp_path / "box.obj", box(TALL))
+    out = tmp_path / "out"
+    assert meshwb("attack", file, "--victim", victim, *TINY_FLAGS, "--out", out).status == 0
+    attacked = read_mesh(out / "box.obj")
+    assert (attacked.faces == box().faces).all() and not (out / "clean").exists()
+    assert (attacked.vertices != box(TALL).vertices).any()
+
+
+def test_a_command_tells_that_its_workspace_went(quiet, victim, tmp_path):
+    egg = write_egg(tmp_path / "egg.obj")
+    waiting = start("attack", egg, "--victim", victim, stderr=subprocess.PIPE, text=True)
+    until((quiet.run_folder(1) / "awaited").exists)
+    assert get_run(quiet, 1).state == "queued"
+    shutil.rmtree(quiet.root)
+    assert str(quiet.root) in waiting.communicate(timeout=180)[1] and waiting.returncode == 1
+
+
+def test_inspect_takes_one_mesh_of_a_data_set(quiet, meshwb):
+    assert meshwb("inspect", "samples/chair", "--json").json["mesh"].endswith("dining_chair.obj")
+    several = meshwb("inspect", "samples")
+    assert several.status == 2 and "13 meshes" in several.err
+
+
+def test_a_name_that_the_locale_lacks_gets_a_remedy(quiet, victim, tmp_path):
+    write_egg(tmp_path / "椅子.obj")
+    (cases := tmp_path / "cases.csv").write_text("mesh\n椅子.obj\n", "utf-8")
+    ascii_locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    attack = command("attack", "--cases", cases, "--victim", victim, "--detach")
+    refused = subprocess.run(attack, env=ascii_locale, capture_output=True, text=True)
+    assert refused.returncode == 2 and "set PYTHONUTF8=1" in refused.stderr
+    assert subprocess.run(attack, env=ascii_locale | {"PYTHONUTF8": "1"}).returncode == 0
+
+
+@pytest.mark.parametrize("words", ["", "attack", "move", "data prepare", "models add"])
+def test_help_shows_no_python_types(meshwb, words):
+    shown = meshwb(*words.split(), "--help").out
+    assert "--workspace" in shown and not re.search(r"<\w+", shown)
+    assert words != "move" or "up|down|top|bottom" in shown
+
+
+@pytest.mark.parametrize("page", ["command-line", "workspace", "meshes"])
+def test_the_manuals_commands_exist_with_their_flags(page):
+    text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text("utf-8")
+    lines = re.findall(r"\bmeshwb ([^`\n]*)", "\n".join(re.findall(r"```sh.*?```", text, re.S)))
+    assert lines
+    for line in lines:
+        found, words = typer.main.get_command(app), shlex.split(line, comments=True)
+        while hasattr(found, "commands"):
+            found = found.commands[words.pop(0)]
+        flags = {flag for parameter in found.params for flag in parameter.opts}
+        assert {word for word in words if word.startswith("--")} <= flags
