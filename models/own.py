@@ -130,7 +130,7 @@ def _trial_clouds(card: Card) -> Tensor:
 def _has_gradient(network: ModuleNetwork, clouds: Tensor) -> bool:
     clouds = clouds.clone().requires_grad_()
     try:
-        torch.autograd.grad(network(clouds, True).sum(), clouds)
+        torch.autograd.grad(network(clouds.clone(), True).sum(), clouds)  # it may write in place
     except (MeshwbError, RuntimeError):
         return False
     return True

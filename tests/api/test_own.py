@@ -63,6 +63,11 @@ def test_a_module_is_run_in_eval_mode_repeatably_and_left_as_it_was(egg):
     assert not module[1].running_mean.any() and module[1].weight.grad is None
 
 
+def test_a_module_that_writes_into_its_input_still_has_a_gradient(egg):
+    result = meshwb.attack(egg, own(lambda clouds: reach(clouds.add_(1))), **TINY)
+    assert result.verdict.distortion.l2 > 0
+
+
 def test_a_victim_with_no_gradient_judges_and_faces_only_black_box_attacks(egg):
     blind = [
         meshwb.function_victim(ask, CLASSES, up="z", points=64),

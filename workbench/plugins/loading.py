@@ -21,6 +21,7 @@ from meshwb.workbench.jobs.spec import AttackSpec
 from meshwb.workbench.plugins.records import (
     Plugin,
     VictimRecord,
+    code_digest,
     list_plugins,
     read_source,
     save_plugin,
@@ -39,12 +40,11 @@ def add_plugin(file: Path, models: Collection[str] = ()) -> Plugin:
     file = file.expanduser().resolve()
     if file.suffix.lower() != ".py":
         raise InputError(file, "is not a Python file; `meshwb models add` imports checkpoints")
-    source = read_source(file)
-    digest = hashlib.sha256(source).hexdigest()
     try:
-        module = _run(file, source)
+        module, neighbours = _run(file)
     except SystemExit:
         raise InputError(file, "ends the program when it is imported") from None
+    digest = code_digest([file, *neighbours])
 
     others = [plugin for plugin in list_plugins() if plugin.file != file]
     taken = {name: f"a victim of {other.file}" for other in others for name in other.victims}
@@ -69,7 +69,9 @@ def add_plugin(file: Path, models: Collection[str] = ()) -> Plugin:
         for name, victim in victims.items()
     }
     outlines = {name: attack.outline for name, attack in attacks.items()}
-    plugin = Plugin(file=file, digest=digest, victims=records, attacks=outlines)
+    plugin = Plugin(
+        file=file, neighbours=neighbours, digest=digest, victims=records, attacks=outlines
+    )
     save_plugin(plugin)
     return plugin
 
@@ -99,7 +101,8 @@ def _digest(source_digest: str, name: str, victim: OwnVictim) -> str:
 
 
 def _offer(plugin: Plugin, table: str, kind: type[Offer], name: str) -> Offer:
-    module = _run_once(plugin.file, plugin.source(), plugin.model_dump_json())
+    plugin.check()
+    module = _run_once(plugin.file, plugin.model_dump_json())
     if not (offer := _offers(plugin.file, module, table, kind, {}).get(name)):
         raise InputError(plugin.file, f"no longer offers {name}")
     return offer
@@ -121,8 +124,9 @@ def _offers(
     return offers
 
 
-def _run(file: Path, source: bytes) -> ModuleType:
-    """Import the source from its own folder, where its neighbours and its weights are."""
+def _run(file: Path) -> tuple[ModuleType, tuple[Path, ...]]:
+    """Import the file from its own folder. Gives the neighbours that it imported, too."""
+    source, known = read_source(file), set(sys.modules)
     module = ModuleType(f"meshwb_plugin_{hashlib.sha256(source).hexdigest()[:12]}")
     module.__file__ = str(file)
     sys.modules[module.__name__] = module
@@ -136,11 +140,24 @@ def _run(file: Path, source: bytes) -> ModuleType:
         cause = f"raised {type(error).__name__}{''.join(lines[-1:])}: {error}"
         raise InputError(file, cause) from error
     finally:
+        neighbours = _forget(sys.modules.keys() - known, file.parent)
         sys.path.remove(folder)
-    return module
+    return module, neighbours
+
+
+def _forget(names: Collection[str], folder: Path) -> tuple[Path, ...]:
+    """Unlist the modules that came from `folder`: another plug-in may have a `model.py` too."""
+    tops = {name for name in names if "." not in name and _lies_in(sys.modules[name], folder)}
+    modules = [sys.modules.pop(name) for name in sorted(names) if name.partition(".")[0] in tops]
+    return tuple(Path(file) for module in modules if (file := getattr(module, "__file__", None)))
+
+
+def _lies_in(module: ModuleType, folder: Path) -> bool:
+    places = getattr(module, "__path__", None) or [getattr(module, "__file__", None) or ""]
+    return any(Path(place).parent == folder for place in places)
 
 
 @lru_cache(8)
-def _run_once(file: Path, source: bytes, record: str) -> ModuleType:
-    """`record` is part of the key, since new weights come with the same source."""
-    return _run(file, source)
+def _run_once(file: Path, record: str) -> ModuleType:
+    """`record` is part of the key, so that a plug-in that was added again runs again."""
+    return _run(file)[0]

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import pkgutil
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -18,8 +19,7 @@ from pydantic import BaseModel, ConfigDict
 from meshwb.core.attacks.outline import Function, Outline
 from meshwb.core.attacks.registry import ATTACKS, Attack
 from meshwb.core.data.atomic import atomic_write
-from meshwb.core.data.limits import LIST_FILE_BYTES
-from meshwb.core.data.source import blaming, read_bytes
+from meshwb.core.data.source import blaming
 from meshwb.core.errors import InputError
 from meshwb.models.cards import Card
 from meshwb.workbench.workspace.store import check_format, file_stamp
@@ -41,24 +41,24 @@ class Plugin(BaseModel):
 
     format: int = FORMAT
     file: Path
+    neighbours: tuple[Path, ...]
+    """The modules beside it that it imports."""
     digest: str
-    """SHA-256 of the file as it was added."""
+    """Of all these files, as they were added."""
     victims: dict[str, VictimRecord]
     attacks: dict[str, Outline]
 
-    def source(self) -> bytes:
-        """The file's content, which must be what was added."""
-        source = read_source(self.file)
-        if hashlib.sha256(source).hexdigest() != self.digest:
+    def check(self) -> None:
+        """Refuse code that is not what was added."""
+        if code_digest([self.file, *self.neighbours]) != self.digest:
             raise InputError(self.file, "has changed: `meshwb plugins add` takes it in again")
-        return source
 
     def problem(self) -> str | None:
         """Why it cannot be used as it stands."""
         try:
-            self.source()
+            self.check()
         except InputError as error:
-            return error.cause
+            return error.cause if error.source == str(self.file) else str(error)
         return None
 
     def address(self, victim: str) -> Path:
@@ -68,7 +68,11 @@ class Plugin(BaseModel):
 
 def read_source(file: Path) -> bytes:
     with blaming(file):
-        return read_bytes(file, LIST_FILE_BYTES)
+        return file.read_bytes()
+
+
+def code_digest(files: Iterable[Path]) -> str:
+    return hashlib.sha256(b"\0".join(map(read_source, files))).hexdigest()
 
 
 def _folder() -> Path:

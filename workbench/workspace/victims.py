@@ -40,7 +40,7 @@ def find_victim(workspace: Workspace | None, name_or_path: str) -> VictimFile:
     plugins = {plugin.address(name): plugin for name, plugin in victim_plugins().items()}
     path = find_model(name_or_path, [workspace.models] if workspace else [], plugins)
     if plugin := plugins.get(path):
-        plugin.source()  # one that has changed or gone is refused
+        plugin.check()
         record = plugin.victims[path.stem]
         return VictimFile(path.stem, path, record.card, record.digest)
     reference = name_or_path if name_or_path == path.stem != path.name else str(path)
