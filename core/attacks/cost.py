@@ -1,21 +1,22 @@
 """What a deformation costs: the judge's distortions, weighted and made differentiable."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from meshwb.core.attacks.registry import IsoSettings
+from meshwb.core.attacks.task import Task
 from meshwb.core.geometry import stiffness
 from meshwb.core.geometry.batch import MeshBatch, take, weighted_mean
 from meshwb.core.geometry.chamfer import SLIDE, Feet
 from meshwb.core.geometry.curvature import angle_deficits, dihedral_angles
-from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.struts import Struts
 from meshwb.core.geometry.tree import FaceTree
 from meshwb.core.parallel import each
 
+TERMS = ("chamfer", "curvature", "stretch", "bend", "squeeze", "shift")
 FREE_SQUEEZE = 0.5
 """A plate or a gap may lose this share of its width at no cost."""
 SLIVER = 0.05
@@ -35,24 +36,25 @@ RIDGE = 1e-4
 class Cost:
     """Every term is a change from the clean mesh, so the clean mesh costs nothing."""
 
-    def __init__(self, meshes: Sequence[Mesh], clean: MeshBatch, settings: IsoSettings) -> None:
-        self.clean = clean
-        self.weights = {
-            "chamfer": settings.chamfer_weight,
-            "curvature": settings.curvature_weight,
-            "stretch": settings.stretch_weight,
-            "bend": settings.bend_weight,
-            "shift": settings.shift_weight,
-            "squeeze": settings.squeeze_weight,
-        }
+    def __init__(self, task: Task, struts: Struts, weights: Mapping[str, float]) -> None:
+        self.clean = clean = task.batch
+        self.weights = weights
         self._deficits, self._dihedrals = angle_deficits(clean), dihedral_angles(clean)
-        self._struts = Struts.of(meshes, clean)
-        self._trees = each(FaceTree.of, meshes)
+        self._struts = struts
+        self._trees = each(FaceTree.of, task.meshes)
         # A sliver's normal swings wildly and unseen, so its hinges count for less.
         slimness = clean.double_areas / clean.squared_side_lengths.amax(1)
         trust = (slimness / SLIVER).clamp_max(1).square()[:, None]
         trust = take(trust, clean.topology.hinge_faces)[:, 0].amin(1)
         self._hinge_weights = trust * clean.topology.hinge_mask
+
+    @classmethod
+    def of(cls, task: Task, struts: Struts, settings: IsoSettings) -> "Cost":
+        return cls(task, struts, {name: getattr(settings, f"{name}_weight") for name in TERMS})
+
+    def firmer(self, task: Task, struts: Struts) -> "Cost":
+        """For another round. Taking out crossings may be what spoilt the last: keep them off."""
+        return Cost(task, struts, {**self.weights, "squeeze": 3 * self.weights["squeeze"]})
 
     def follow(self, meshes: MeshBatch) -> None:
         """Find the closest points again. Call it before `terms`, and then every few steps."""

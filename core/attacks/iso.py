@@ -22,17 +22,19 @@ from meshwb.core.attacks.registry import IsoSettings
 from meshwb.core.attacks.task import Task
 from meshwb.core.attacks.types import Proposal
 from meshwb.core.geometry.batch import TINY, MeshBatch
-from meshwb.core.geometry.handles import handle_weights
+from meshwb.core.geometry.handles import fitted_moves, handle_weights
+from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.geometry.struts import Struts
 from meshwb.core.geometry.untangle import untangle
 
 DRAWS = 2
 """Draws in a step. Two are the fewest that show the margin's noise."""
 EARLY, EARLY_DETAIL = 0.6, 0.5
 """For this share of the first round, the victim may look at this share of its points."""
-MOMENTUM = 0.6
+MOMENTUM = 0.5
 MEMORY = 0.9
 """Of the running means of the margin's variance and of the gradient's length."""
-WARM_UP_STEPS, LAST_RATE = 4, 0.1
+WARM_UP_STEPS, LAST_RATE = 4, 0.15
 FIRST_WEIGHT, LARGEST_WEIGHT, WEIGHT_GAIN = 0.4, 40.0, 0.2
 """The weight on fooling changes by at most the gain in a step, in log space."""
 LEAST_NOISE = 0.02
@@ -41,8 +43,12 @@ FOLLOW_EVERY = 5
 """Steps between two waits for the device, to find closest points and to report."""
 CHECK_DRAWS, CHECK_SLACK = 24, 0.5
 """A mesh has settled when so many fresh draws show a safety within the slack of that asked."""
-POLISH = 0.25
-"""Scales the steps of a further round for a mesh that fools the victim, but not safely."""
+TIGHT_CAP = 0.005
+"""Under a lower cap on Chamfer than this, steps are smaller, or they would overshoot it."""
+LEAST_ROOM = 0.1
+"""A mesh with less than this share of the cap on Chamfer left gets no further round."""
+CRUSHING = 0.2
+"""This share of the struts' cost grows with the weight on fooling, so that it cannot be outbid."""
 
 
 @dataclass
@@ -50,6 +56,7 @@ class _Search:
     """The state of the meshes that have not settled yet."""
 
     task: Task
+    cost: Cost
     handles: Tensor
     """(B, V, K)"""
     compliance: Tensor
@@ -61,9 +68,29 @@ class _Search:
     boldness: Tensor
     """(B,) scales the step size."""
 
-    def __getitem__(self, kept: list[int]) -> "_Search":
-        tensors = self.handles, self.compliance, self.moves, self.log_weight, self.boldness
-        return _Search(self.task[kept], *(t[kept] for t in tensors))
+    @classmethod
+    def start(cls, task: Task, settings: IsoSettings) -> "_Search":
+        cost = Cost.of(task, Struts.of(task.meshes, task.batch), settings)
+        handles = handle_weights(task.batch, settings.handles)
+        moves = handles.new_zeros(len(handles), 3, settings.handles)
+        ones = handles.new_ones(len(handles))
+        log_weight = ones * math.log(FIRST_WEIGHT)
+        return cls(task, cost, handles, cost.compliance(handles), moves, log_weight, ones)
+
+    def resumed(self, kept: list[int], meshes: list[Mesh], boldness: Tensor) -> "_Search":
+        """For another round on some rows, from their untangled `meshes`."""
+        task, handles = self.task[kept], self.handles[kept]
+        batch = task.batched(meshes)
+        mended = batch.vertices - task.batch.vertices - self.shifts()[kept]
+        return _Search(
+            task,
+            self.cost.firmer(task, Struts.of(meshes, batch)),
+            handles,
+            self.compliance[kept],
+            self.moves[kept] + fitted_moves(handles, mended),
+            self.log_weight[kept],
+            boldness,
+        )
 
     def shifts(self) -> Tensor:
         """(B, V, 3)"""
@@ -71,48 +98,35 @@ class _Search:
 
 
 def attack(task: Task, settings: IsoSettings) -> list[Proposal]:
-    cost = Cost(task.meshes, task.batch, settings)
-    handles = handle_weights(task.batch, settings.handles)
-    size = len(handles)
-    search = _Search(
-        task=task,
-        handles=handles,
-        compliance=cost.compliance(handles),
-        moves=handles.new_zeros(size, 3, settings.handles),
-        log_weight=handles.new_full((size,), math.log(FIRST_WEIGHT)),
-        boldness=handles.new_ones(size),
-    )
+    search = _Search.start(task, settings)
     best = [(-math.inf, mesh) for mesh in task.meshes]
     for number in range(settings.rounds):
-        room = _descend(search, cost, settings, number).tolist()
+        success, room = _descend(search, settings, number)
         meshes = list(map(untangle, search.task.meshes, search.task.moved(search.shifts())))
-        safety = _safety(search.task, MeshBatch.of(meshes, task.victim.device))
-        unsettled = []
-        for i, (row, reached) in enumerate(zip(search.task.rows, safety.tolist(), strict=True)):
-            if not reached <= best[row][0]:
-                best[row] = reached, meshes[i]
-            if reached < settings.safety - CHECK_SLACK and room[i] > 0.1:
-                unsettled.append(i)
-        if not unsettled or number + 1 == settings.rounds:
+        safety = _safety(search.task, search.task.batched(meshes))
+        for row, reached, mesh in zip(search.task.rows, safety.tolist(), meshes, strict=True):
+            if reached > best[row][0]:
+                best[row] = reached, mesh
+        unsettled = (safety < settings.safety - CHECK_SLACK) & (room > LEAST_ROOM)
+        if not (kept := unsettled.nonzero()[:, 0].tolist()):
             break
-        search.boldness = torch.where(safety > 0, POLISH, 1.0)
-        search = search[unsettled]
-        cost = Cost(search.task.meshes, search.task.batch, settings)
-        # Taking out crossings may be what spoilt the margin, so keep them off harder.
-        cost.weights["squeeze"] *= 3 ** (number + 1)
+        # Large steps are for a mesh far from fooling, and not for one that untangling set back.
+        boldness = (0.75 - safety / 4).clamp_min(0.25).minimum(2 - 1.5 * success)
+        search = search.resumed(kept, [meshes[i] for i in kept], boldness[kept])
     return [Proposal(mesh) for _, mesh in best]
 
 
-def _descend(search: _Search, cost: Cost, settings: IsoSettings, number: int) -> Tensor:
+def _descend(search: _Search, settings: IsoSettings, number: int) -> tuple[Tensor, Tensor]:
     """One round. Each after the first is shorter, and asks for more.
 
-    Returns (B,) the share of the cap on Chamfer that is left.
+    Returns the share (B,) of the last draws that hit, and that (B,) of the cap on Chamfer left.
     """
-    task, clean = search.task, search.task.batch
+    task, clean, cost = search.task, search.task.batch, search.cost
     extra_steps = math.ceil(settings.steps / 2)
     steps, last = extra_steps if number else settings.steps, settings.steps + number * extra_steps
-    safety, largest = settings.safety + number / 3, math.log(LARGEST_WEIGHT) + number
+    safety, heaviest = settings.safety + number / 3, math.log(LARGEST_WEIGHT) + number
     cap = math.inf if settings.max_chamfer is None else settings.max_chamfer + TINY
+    largest_rate = settings.learning_rate * search.boldness * min(1, math.sqrt(cap / TIGHT_CAP))
     velocity = torch.zeros_like(search.moves)
     variance, power, success = clean.vertices.new_zeros(3, len(clean))
     for step in range(1, steps + 1):
@@ -129,7 +143,8 @@ def _descend(search: _Search, cost: Cost, settings: IsoSettings, number: int) ->
         variance = variance.lerp(margins.detach().var(1), fresh)
         shortfall = safety - margins / variance.sqrt().clamp_min(LEAST_NOISE)[:, None]
         weight = search.log_weight.exp()
-        loss = cost.total(terms) + weight * softplus(shortfall).mean(1)
+        crushing = CRUSHING * cost.weights["squeeze"] * terms["squeeze"]
+        loss = cost.total(terms) + weight * (softplus(shortfall).mean(1) + crushing)
         (gradient,) = torch.autograd.grad((loss / (1 + 2 * weight)).sum(), search.moves)
 
         with torch.no_grad():
@@ -137,19 +152,18 @@ def _descend(search: _Search, cost: Cost, settings: IsoSettings, number: int) ->
             move = (gradient.flatten(1)[:, None] @ search.compliance).view_as(gradient)
             power = power.lerp((gradient * move).sum((1, 2)), fresh)
             velocity = velocity.lerp(move * (power + TINY).rsqrt()[:, None, None], 1 - MOMENTUM)
-            rate = settings.learning_rate * _schedule(step, steps) * search.boldness
+            rate = largest_rate * _schedule(step, steps)
             search.moves = search.moves - rate[:, None, None] * velocity
 
             room = 1 - terms["chamfer"] / cap
             error = torch.minimum(shortfall.mean(1) / 2, 3 * room)
-            search.log_weight = (search.log_weight + WEIGHT_GAIN * error.clamp(-1, 1)).clamp_max(
-                largest
-            )
+            change = WEIGHT_GAIN * error.clamp(-1, 1)
+            search.log_weight = (search.log_weight + change).clamp_max(heaviest)
             success = success.lerp((margins > 0).to(success).mean(1), max(fresh, 0.25))
         if step % FOLLOW_EVERY == 0 or step == steps:
             curves = {"loss": loss, "success": success, "margin": margins.mean(1), **terms}
             task.report(last - steps + step, last, curves, shifts, number)
-    return room
+    return success, room
 
 
 def _schedule(step: int, steps: int) -> float:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from meshwb.core.attacks.goal import Goal
 from meshwb.core.attacks.types import Case, Listener, Progress, Proposal
-from meshwb.core.geometry.batch import MeshBatch
+from meshwb.core.geometry.batch import MeshBatch, stacked
 from meshwb.core.geometry.mesh import Floats, Mesh
 from meshwb.core.streams import Streams
 from meshwb.core.victims.protocol import Victim
@@ -80,6 +80,11 @@ class Task:
         """(B, V, 3) -> each clean mesh with its vertices shifted, on the host and in float64."""
         rows = self.batch.moved_to(shifts).unpadded()
         return [m.moved_to(m.vertices + row) for m, row in zip(self.meshes, rows, strict=True)]
+
+    def batched(self, meshes: Sequence[Mesh]) -> MeshBatch:
+        """Moved copies of the clean meshes, back on the device."""
+        like = self.batch.vertices
+        return self.batch.moved_to(stacked([mesh.vertices for mesh in meshes], like, like.shape[1]))
 
     def report(
         self, step: int, steps: int, curves: Mapping[str, Tensor], shifts: Tensor, round: int = 0

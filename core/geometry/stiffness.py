@@ -58,10 +58,11 @@ def of_shift(meshes: MeshBatch, handles: Tensor) -> Tensor:
 
 
 def of_squeeze(meshes: MeshBatch, handles: Tensor, struts: Struts) -> Tensor:
-    """Relative change of a strut's length."""
+    """Relative change of a strut's whole length."""
     faces, weights = meshes.topology.faces, struts.ends.weights
     vertices = torch.cat([faces, take(faces, struts.ends.faces)], dim=1)
-    shares = torch.cat([torch.full_like(weights, 1 / 3), -weights], dim=1) * struts.units[:, None]
+    shares = torch.cat([torch.full_like(weights, 1 / 3), -weights], dim=1)
+    shares = shares * (struts.units * struts.tautness)[:, None]
     jacobian = _jacobian(handles, vertices, meshes.normals[:, :, None] * shares[:, None])
     return _mean_square(jacobian, meshes.topology.face_mask)
 

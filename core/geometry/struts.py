@@ -11,8 +11,8 @@ from meshwb.core.geometry.batch import MeshBatch, dot, stacked
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 from meshwb.core.geometry.sampling import Sites
 
-REACH = 0.3
-"""Sheets farther apart than this, in the unit ball, get no strut."""
+_LONGEST = 0.1
+"""A longer strut, in the unit ball, is slack until it is this short."""
 _SHORTEST = 0.004
 """A shorter strut is measured in this length, or it would outweigh all the others."""
 _OFFSET = 1e-5
@@ -25,9 +25,11 @@ class Struts:
 
     ends: Sites
     lengths: Tensor
-    """(B, F) on the clean mesh; negative behind the face."""
+    """(B, F) from which each counts as squeezed; negative behind the face."""
     units: Tensor
     """(B, F) the reciprocal of that length, and zero where there is no strut."""
+    tautness: Tensor
+    """(B, F) that length as a share of the one that it was made with."""
 
     @classmethod
     def of(cls, meshes: Sequence[Mesh], batch: MeshBatch) -> "Struts":
@@ -36,8 +38,10 @@ class Struts:
             for column in zip(*map(_cast, meshes), strict=True)
         )
         ends = Sites(faces, weights.mT.contiguous())
-        lengths = _lengths(ends, batch)
-        return cls(ends, lengths, found * lengths.sign() / lengths.abs().clamp_min(_SHORTEST))
+        whole = _lengths(ends, batch)
+        lengths = whole.clamp(-_LONGEST, _LONGEST)
+        units = found * lengths.sign() / lengths.abs().clamp_min(_SHORTEST)
+        return cls(ends, lengths, units, _LONGEST / whole.abs().clamp_min(_LONGEST))
 
     def squeeze(self, meshes: MeshBatch) -> Tensor:
         """(B, F) the share of its length that each strut has lost. Past 1, sheets cross."""
@@ -55,7 +59,7 @@ def _cast(mesh: Mesh) -> tuple[Indices, Floats, Floats]:
     centres = mesh.vertices[mesh.faces].mean(axis=1)
     normals = mesh.area_vectors / np.maximum(mesh.face_areas, 1e-300)[:, None]
     faces, weights = np.zeros(len(centres), np.int64), np.zeros_like(centres)
-    lengths = np.full(len(centres), REACH)
+    lengths = np.full(len(centres), np.inf)
     for sign in (1, -1):
         hit, distance, uv = tree.intersect_ray_first(
             mesh.vertices, mesh.faces, centres + sign * _OFFSET * normals, sign * normals
@@ -63,4 +67,4 @@ def _cast(mesh: Mesh) -> tuple[Indices, Floats, Floats]:
         nearer = (hit >= 0) & (distance < lengths)
         faces[nearer], lengths[nearer] = hit[nearer], distance[nearer]
         weights[nearer] = np.column_stack([1 - uv[nearer].sum(axis=1), uv[nearer]])
-    return faces, weights, (lengths < REACH).astype(float)
+    return faces, weights, np.isfinite(lengths).astype(float)

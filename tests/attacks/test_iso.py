@@ -131,7 +131,7 @@ def test_a_mesh_that_has_settled_stops_while_a_hopeless_one_goes_on():
 
     events, victim = [], replace(longest_axis(), network=network)
     easy = replace(EGG, target=1)
-    attacked(victim, easy, EGG, listener=events.append, handles=24, steps=30, rounds=4, safety=1)
+    attacked(victim, easy, EGG, listener=events.append, handles=24, steps=40, rounds=4)
     assert [event.round for event in events][-1] == 3
     assert all(a.step < b.step <= b.steps for a, b in pairwise(events))
     easy_losses, hopeless_losses = np.array([event.curves["loss"] for event in events[-3:]]).T

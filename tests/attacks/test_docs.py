@@ -1,0 +1,24 @@
+from pathlib import Path
+
+import pytest
+
+from meshwb.core.attacks.registry import ATTACKS
+
+PAGE = Path(__file__).parents[2] / "docs/attacks.md"
+
+
+def settings_table(settings):
+    def shown(value):
+        return "none" if value is None else f"{value:g}" if isinstance(value, float) else value
+
+    fields = type(settings).model_fields
+    rows = [
+        f"| `{name}` | {shown(value)} | {fields[name].description} |" for name, value in settings
+    ]
+    return "\n".join(["| Setting | Default | Meaning |", "|---|---|---|", *rows])
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_the_manual_lists_the_settings_as_they_are_specified(preset):
+    table = settings_table(ATTACKS["iso"].presets[preset].defaults)
+    assert table in PAGE.read_text("utf-8"), f"{PAGE} should have:\n{table}"
