@@ -12,9 +12,21 @@ import typer
 
 from meshwb.core.data.files import read_mesh, write_obj
 from meshwb.workbench.cli.app import app
-from meshwb.workbench.jobs.queue import get_run, list_items
+from meshwb.workbench.jobs.queue import get_run, list_items, list_runs
 from tests.data.shapes import box
-from tests.jobs.support import TALL, TINY_FLAGS, command, finished, queue, start, until, write_egg
+from tests.jobs.support import (
+    CLASSES,
+    DEEP,
+    TALL,
+    TINY_FLAGS,
+    WIDE,
+    command,
+    finished,
+    queue,
+    start,
+    until,
+    write_egg,
+)
 
 
 @pytest.mark.parametrize(
@@ -75,6 +87,43 @@ def test_a_command_tells_that_its_workspace_went(quiet, victim, tmp_path):
     assert get_run(quiet, 1).state == "queued"
     shutil.rmtree(quiet.root)
     assert str(quiet.root) in waiting.communicate(timeout=180)[1] and waiting.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("attack ''", "empty name"),
+        ("predict ''", "empty name"),
+        ("attack samples --target ''", "--target: is empty"),
+        ("attack samples --out ''", "--out: is empty"),
+        ("attack list.csv", "--cases"),
+        ("attack set.zip", "meshwb data add"),
+    ],
+)
+def test_a_slip_queues_nothing(quiet, meshwb, tmp_path, monkeypatch, arguments, words):
+    monkeypatch.chdir(write_egg(tmp_path / "here" / "egg.obj").parent)
+    Path("list.csv").write_text("mesh\negg.obj\n")
+    shutil.make_archive("set", "zip", base_dir="egg.obj")
+    answer = meshwb(*shlex.split(arguments))
+    assert answer.status == 2 and words in answer.err and not list_runs(quiet)
+
+
+def test_importing_finds_the_axes_from_labelled_meshes(quiet, victim, meshwb, tmp_path):
+    """Under these class names, the network's x is the meshes' z."""
+    import torch
+    from safetensors.torch import load_file
+
+    torch.save(load_file(victim), tmp_path / "net.pth")
+    (tmp_path / "names.txt").write_text("very_tall\nwide\ndeep\n")
+    for label, radii in zip(CLASSES, (WIDE, DEEP, TALL), strict=True):
+        write_egg(tmp_path / f"{label}.obj", radii)
+    rows = "".join(f"{label}.obj,{label}\n" for label in CLASSES)
+    (tmp_path / "cases.csv").write_text(f"mesh,label\n{rows}")
+    files = ["--classes", tmp_path / "names.txt", "--cases", tmp_path / "cases.csv"]
+    adding = ["models", "add", tmp_path / "net.pth", "--name", "mine", "--set", "points=64"]
+    assert meshwb(*adding, *files).status == 0
+    card = meshwb("models", "show", "mine", "--json").json
+    assert (list(map(abs, card["axes"])), card["accuracy"]) == ([3, 1, 2], 1)
 
 
 def test_inspect_takes_one_mesh_of_a_data_set(quiet, meshwb):

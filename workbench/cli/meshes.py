@@ -27,7 +27,7 @@ from meshwb.workbench.jobs import actions
 from meshwb.workbench.jobs.names import find_class, folder_labels
 from meshwb.workbench.jobs.queue import list_items
 from meshwb.workbench.jobs.summary import axis_hint, count_share
-from meshwb.workbench.workspace.library import Findings, find_entries, on_disk, read_findings
+from meshwb.workbench.workspace.library import Findings, find_entries, read_findings
 from meshwb.workbench.workspace.store import Workspace
 from meshwb.workbench.workspace.victims import DEFAULT_VICTIM, find_victim
 
@@ -42,10 +42,10 @@ def inspect(
 ) -> None:
     """Describe a file as it is read, before any repair."""
     path = Path(mesh)
-    if not (on_disk(mesh) or is_mesh_name(mesh)):
+    if path.is_dir() or not (path.exists() or is_mesh_name(mesh)):
         first, *others = find_entries(open_workspace(ctx, workspace), mesh)
         if others:
-            raise InputError(mesh, f"holds {len(others) + 1:,} meshes; `meshwb data list` has them")
+            raise InputError(mesh, f"holds {len(others) + 1:,} meshes: name one")
         path = first.path
     found = read_mesh(path)
     from meshwb.core.geometry.prepare import health  # slow to import, so a bad file goes first

@@ -2,10 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from meshwb.core.data.archives import is_archive
+from meshwb.core.errors import InputError
 from meshwb.workbench.cli.common import (
     BAD_INPUT,
     DetachOption,
@@ -71,6 +74,11 @@ def _completions(kind: Kind, name: str) -> Sequence[str]:
 
 
 def _values(flags: dict[str, str | None], settings: list[str] | None) -> dict[str, str]:
+    for name, text in flags.items():
+        if text is not None and not text.strip():  # as an unset shell variable gives
+            raise InputError(
+                f"--{name.replace('_', '-')}", "is empty: give a value, or leave it out"
+            )
     return {name: text for name, text in flags.items() if text} | key_values(settings)
 
 
@@ -93,6 +101,11 @@ def attack(
     **flags: str | None,
 ) -> None:
     """Attack meshes, and judge the saved results. A list such as --seed 0,1,2 gives a run each."""
+    if meshes and len(meshes) == 1 and (file := Path(meshes[0])).is_file():
+        if file.suffix.lower() in (".csv", ".tsv"):
+            raise InputError(file, "is no mesh: give a case list with --cases")
+        if is_archive(file):
+            raise InputError(file, "is an archive: unpack it with `meshwb data add`")
     draft = Draft(meshes=meshes or [], values=_values(flags, settings))
     _queue(open_workspace(ctx, workspace), draft, only_plan, detach, as_json)
 

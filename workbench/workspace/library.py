@@ -141,6 +141,8 @@ def find_entries(workspace: Workspace, mesh: str) -> list[Entry]:
 
     A part is a split, a class or a mesh. A file in the library has the label that it has there.
     """
+    if not mesh:  # as an unset shell variable gives: it must not stand for the current folder
+        raise InputError("''", "is an empty name, where a file, folder or data set is needed")
     if not on_disk(mesh):
         return [
             Entry(Path(file), name, label, None, split)

@@ -9,11 +9,12 @@ import numpy as np
 
 from meshwb.core.data.formats.polygons import MAYBE_CUT, check_last_index
 from meshwb.core.data.formats.text import ends_in_a_word
+from meshwb.core.data.source import decode
 from meshwb.core.errors import MeshwbError
 from meshwb.core.geometry.mesh import Indices, Mesh
 
 _HEAD_BYTES = 2000
-_HEAD = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s*(?:#|mtllib)[^\r\n]*)*")
+_HEAD = re.compile(rb"(?:\s*(?:#|mtllib)[^\r\n]*)*")
 _FACES = rb"(?:faces?|facets|triangles|polygons)"
 _COUNT = re.compile(
     rb"# *(?:number of |num )?%b(?: count)? *[:=] *(\d{1,12}) *(?![^\r\n])" % _FACES
@@ -50,7 +51,7 @@ def check_whole(data: bytes, text: bytes, mesh: Mesh, corners: Indices, sizes: I
 
 def _declared_faces(data: bytes) -> int:
     """The count in the comments that many exporters put first, or 0."""
-    head = _HEAD.match(data[:_HEAD_BYTES])
+    head = _HEAD.match(decode(data[:_HEAD_BYTES], errors="replace").encode())
     found = head and _COUNT.search(head[0])
     return int(found[1] or found[2]) if found else 0
 
@@ -82,10 +83,13 @@ def _faces_are_missing(text: bytes, mesh: Mesh, unused: Indices) -> bool:
     after = re.findall(rb"^[ \t]*([vog])\s", text[faces.end() if faces else 0 :].lower(), re.M)
     if b"v" in after and (after[0] != b"v" or after.count(b"v") > _FEW_STRAYS):
         return True
-    if len(unused) <= max(_FEW_STRAYS, _STRAY_SHARE * len(mesh.vertices)):
+    if len(unused) <= (many := max(_FEW_STRAYS, int(_STRAY_SHARE * len(mesh.vertices)))):
         return False
     # A spare copy of a vertex that is in use tells nothing.
     place = np.unique(mesh.vertices, axis=0, return_inverse=True)[1]
     alone = ~np.isin(place[unused], np.delete(place, unused))
+    if not alone[-1] or alone.sum() <= many:
+        return False
     breaks_off = (mesh.edges.face_count[mesh.edges.of_face[-1]] == 1).any()
-    return bool(breaks_off and alone[-1] and alone.sum() > _STRAY_SHARE * len(mesh.vertices))
+    all_the_last = unused[-many] == len(mesh.vertices) - many
+    return bool(breaks_off or (all_the_last and not mesh.watertight))
