@@ -172,7 +172,7 @@ def read_header(path: Path) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]
 def read_card(path: Path) -> Card:
     """The card of a model, or of any safetensors checkpoint that says enough about itself."""
     if path.suffix.lower() != SUFFIX:
-        raise InputError(path, f"does not state its classes and up axis; {_IMPORT_IT}")
+        raise InputError(path, f"is not a {SUFFIX} model; if it is a checkpoint, {_IMPORT_IT}")
     stated, shapes = read_header(path)
     architecture = recognise(path, shapes).architecture
     needed = {"classes": "classes", "axes": "up axis", "normalisation": "normalisation"}

@@ -9,6 +9,7 @@ from torch import Tensor
 from meshwb import sample_meshes
 from meshwb.core.data.datasets import find_meshes
 from meshwb.core.data.files import read_mesh
+from meshwb.core.data.names import class_index, find_class
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.seeds import derive_seed
@@ -94,25 +95,18 @@ def _usual_classes(source: Path, count: int) -> tuple[str, ...]:
 
 
 def _samples(classes: tuple[str, ...]) -> Examples:
-    known = set(map(_plain_name, classes))
     return [
         (read_mesh(entry.path), entry.label)
         for entry in find_meshes(sample_meshes.FOLDER)
-        if entry.label and _plain_name(entry.label) in known
+        if entry.label and find_class(entry.label, classes) is not None
     ]
 
 
 def _labels(source: Path, examples: Examples, classes: tuple[str, ...]) -> list[int]:
     """Each example's class as an index. `Night stand` is taken for `night_stand`."""
-    names = {label for _, label in examples}
-    loose = {_plain_name(name): number for number, name in enumerate(classes)}
-    if unknown := sorted(name for name in names if _plain_name(name) not in loose):
+    if unknown := sorted({label for _, label in examples if find_class(label, classes) is None}):
         raise InputError(source, f"has no class for the meshes labelled {', '.join(unknown)}")
-    return [classes.index(n) if n in classes else loose[_plain_name(n)] for _, n in examples]
-
-
-def _plain_name(name: str) -> str:
-    return "_".join(name.casefold().replace("-", " ").split())
+    return [class_index(label, classes, "label") for _, label in examples]
 
 
 def _same_up(first: Sequence[int], second: Sequence[int]) -> bool:

@@ -16,6 +16,13 @@ def shared():
     return folder
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_plugins_of_the_developer(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        yield
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
         import torch

@@ -28,6 +28,10 @@ class Recipe:
     """`module:name` of the implementation, which is imported only when it runs."""
     batches: bool = True
     """Whether it takes several meshes at once."""
+    repeats: tuple[str, ...] = ("steps",)
+    """The settings that its time grows in proportion to."""
+    typical_seconds: float | None = None
+    """For one mesh on PointNet and one core: the estimate until a workspace has timed a run."""
 
 
 @dataclass(frozen=True)
@@ -118,16 +122,20 @@ ATTACKS: dict[str, Attack] = {
                 "Fast and subtle; never adds a self-intersection",
                 IsoSettings(),
                 "meshwb.core.attacks.iso:attack",
+                typical_seconds=1.5,
             ),
             "thorough": Recipe(
                 "The default with more steps and finer deformations: slower, and subtler",
                 IsoSettings(steps=300, handles=320),
                 "meshwb.core.attacks.iso:attack",
+                typical_seconds=4,
             ),
             "paper": Recipe(
                 "The published recipe, with its binary search",
                 PaperIsoSettings(),
                 "meshwb.core.attacks.iso_paper:attack",
+                repeats=("steps", "rounds"),
+                typical_seconds=15,
             ),
         },
     ),

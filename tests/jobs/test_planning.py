@@ -3,11 +3,11 @@ import shlex
 import pytest
 
 from meshwb.core.attacks.registry import ATTACKS, Attack, Recipe, Settings
+from meshwb.core.data.names import class_index
 from meshwb.core.errors import InputError
-from meshwb.workbench.jobs import actions, ledger
+from meshwb.workbench.jobs import actions, estimate, ledger
 from meshwb.workbench.jobs.forms import Draft, clone, command_of, form_fields
 from meshwb.workbench.jobs.messages import Ending
-from meshwb.workbench.jobs.names import class_index
 from meshwb.workbench.jobs.planning import make_plan
 from meshwb.workbench.jobs.queue import get_run, list_items, list_runs
 from tests.jobs.support import queue, write_egg, write_eggs
@@ -131,14 +131,19 @@ def test_a_newly_registered_attack_appears_in_form_and_plan(quiet, plan, monkeyp
     assert plan(attack="shake", hard="True").specs[0].settings == {"hard": True}
 
 
-def test_time_is_estimated_from_past_runs(quiet, victim, plan, tmp_path):
-    eggs = write_eggs(tmp_path / "eggs", 4)
-    assert plan(eggs, device="cpu").seconds is None
+def test_time_is_estimated_from_past_runs_or_else_the_recipe(
+    quiet, victim, plan, tmp_path, monkeypatch
+):
+    eggs, typical = (
+        write_eggs(tmp_path / "eggs", 4),
+        ATTACKS["iso"].presets["paper"].typical_seconds,
+    )
+    monkeypatch.setattr(estimate, "default_processes", lambda: 2)
     run = get_run(quiet, queue(quiet, victim, *eggs, steps=10))
     ledger.finish(quiet, run, ledger.claim(quiet, run, "cpu", parallel=2), Ending("done"), 3.0)
     assert get_run(quiet, run.id).eta == 6  # three left, two at a time
     assert plan(eggs, device="cpu", steps=20, rounds=1, seed="0,1").seconds == 2 * 4 * 6 / 2
-    assert plan(eggs, device="cpu", preset="paper").seconds is None
+    assert plan(eggs, device="cpu", preset="paper", rounds=5).seconds == 4 * (typical / 2) / 2
 
 
 def test_folders_give_labels_only_if_some_are_classes(quiet, victim, tmp_path):

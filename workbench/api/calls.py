@@ -10,6 +10,7 @@ from meshwb.core.attacks.outline import OwnAttack
 from meshwb.core.attacks.registry import DEFAULT_PRESET, Recipe, Settings
 from meshwb.core.attacks.run import run_attack
 from meshwb.core.attacks.types import Case
+from meshwb.core.data.names import class_index, suggestion
 from meshwb.core.data.source import blaming
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation import judge
@@ -23,7 +24,6 @@ from meshwb.workbench.api.answers import Prediction, Result
 from meshwb.workbench.api.meshes import Given, ManyMeshes, OneMesh, is_many, take_meshes
 from meshwb.workbench.api.victims import VictimLike, as_in_the_worker, choose_victim
 from meshwb.workbench.jobs.choices import field_errors, find_attack, find_recipe
-from meshwb.workbench.jobs.names import class_index, suggestion
 from meshwb.workbench.jobs.spec import AttackSpec
 from meshwb.workbench.jobs.stages.settling import Start, outcome_of, settle, settle_again
 from meshwb.workbench.workspace.victims import DEFAULT_VICTIM

@@ -14,10 +14,10 @@ from meshwb import sample_meshes
 from meshwb.core.data.datasets import find_meshes
 from meshwb.core.data.files import read_mesh
 from meshwb.core.data.formats.polygons import build_mesh, whole_numbers
+from meshwb.core.data.names import find_class, suggestion
 from meshwb.core.data.source import blaming
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.core.geometry.mesh import Mesh
-from meshwb.workbench.jobs.names import find_class, suggestion
 
 
 @runtime_checkable

@@ -10,6 +10,7 @@ import typer
 from meshwb.core.data.cases import read_cases
 from meshwb.core.data.datasets import is_mesh_name
 from meshwb.core.data.files import read_mesh
+from meshwb.core.data.names import find_class, folder_labels
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.core.geometry.preparation import UpAxis
 from meshwb.workbench.cli.common import (
@@ -24,7 +25,6 @@ from meshwb.workbench.cli.common import (
 )
 from meshwb.workbench.cli.following import follow
 from meshwb.workbench.jobs import actions
-from meshwb.workbench.jobs.names import find_class, folder_labels
 from meshwb.workbench.jobs.queue import list_items
 from meshwb.workbench.jobs.summary import axis_hint, count_share
 from meshwb.workbench.workspace.library import Findings, find_entries, read_findings

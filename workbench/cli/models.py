@@ -7,6 +7,7 @@ import typer
 
 from meshwb.core.data.cases import read_cases, read_class_names
 from meshwb.core.data.files import read_mesh
+from meshwb.core.data.names import suggestion
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.preparation import UpAxis, to_z_up
 from meshwb.models.cards import KNOWN_CLASSES, STATEMENTS, Card
@@ -19,7 +20,6 @@ from meshwb.workbench.cli.common import (
     print_table,
     say,
 )
-from meshwb.workbench.jobs.names import suggestion
 from meshwb.workbench.jobs.summary import count_share
 from meshwb.workbench.workspace.library import find_entries
 from meshwb.workbench.workspace.store import Workspace

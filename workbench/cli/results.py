@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from meshwb.core.data.names import suggestion
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.verdict import Distortion
 from meshwb.workbench.cli.common import (
@@ -24,7 +25,6 @@ from meshwb.workbench.cli.models import print_card
 from meshwb.workbench.jobs.actions import export_meshes
 from meshwb.workbench.jobs.awaited import note_reported
 from meshwb.workbench.jobs.forms import command_of
-from meshwb.workbench.jobs.names import suggestion
 from meshwb.workbench.jobs.queue import Item, Run, get_run, list_items
 from meshwb.workbench.jobs.summary import differences, summarise
 from meshwb.workbench.workspace.live import read_log

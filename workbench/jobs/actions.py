@@ -9,10 +9,10 @@ from sqlite3 import Connection
 from typing import Literal
 
 from meshwb.core.data.datasets import Entry
+from meshwb.core.data.names import folder_labels
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.preparation import PrepareSettings, UpAxis
 from meshwb.workbench.jobs.launch import revive
-from meshwb.workbench.jobs.names import folder_labels
 from meshwb.workbench.jobs.outputs import check_out_folder, copy_out
 from meshwb.workbench.jobs.planning import Plan, entries_of, references
 from meshwb.workbench.jobs.queue import (

@@ -3,8 +3,8 @@
 from pydantic import BaseModel, ValidationError
 
 from meshwb.core.attacks.registry import Attack, Recipe
+from meshwb.core.data.names import suggestion
 from meshwb.core.errors import InputError
-from meshwb.workbench.jobs.names import suggestion
 from meshwb.workbench.plugins.records import attack_plugin, known_attacks
 
 

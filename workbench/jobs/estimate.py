@@ -1,45 +1,66 @@
-"""How long work will take, going by the workspace's past runs."""
+"""How long work will take, going by the workspace's past runs where it has any."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from meshwb.core.attacks.registry import ATTACKS
+from meshwb.workbench.jobs.launch import default_processes
 from meshwb.workbench.jobs.queue import Run, select_runs
 from meshwb.workbench.jobs.spec import AttackSpec, TrainSpec
 from meshwb.workbench.workspace.store import Workspace
+from meshwb.workbench.workspace.victims import find_victim
 
 RECENT_RUNS = 200
-REPEATS = ("steps", "rounds", "epochs")
-"""The settings that an item's time grows in proportion to."""
 ALIKE = ("attack", "preset", "victim", "architecture", "data", "device")
 
 
-def _effort(spec: AttackSpec | TrainSpec) -> int:
-    return math.prod(int(spec.settings.get(name) or 1) for name in REPEATS)
+def estimate_seconds(
+    workspace: Workspace, specs: Sequence[AttackSpec | TrainSpec], meshes: int
+) -> float | None:
+    """The time for all of `specs`, or None if there is nothing to go by for one of them."""
+    timed: dict[tuple[object, ...], list[Run]] = {}
+    condition = "kind != 'survey' AND done > refused + failed ORDER BY id DESC LIMIT ?"
+    for run in select_runs(workspace, condition, RECENT_RUNS):
+        if isinstance(run.spec, AttackSpec | TrainSpec):
+            timed.setdefault(_kinship(run.spec), []).append(run)
+    total = longest = 0.0
+    for spec in specs:
+        past = timed.get(_kinship(spec))
+        if not (pace := _timed_pace(spec, past) if past else _typical_pace(workspace, spec)):
+            return None
+        each, parallel = pace
+        total += each * max(meshes, 1) / parallel
+        longest = max(longest, each)
+    return max(total, longest)
 
 
 def _kinship(spec: AttackSpec | TrainSpec) -> tuple[object, ...]:
     return spec.kind, *map(spec.flat().get, ALIKE)
 
 
-def estimate_seconds(
-    workspace: Workspace, specs: Sequence[AttackSpec | TrainSpec], meshes: int
-) -> float | None:
-    """The time for all of `specs`, or None unless a run like each of them has been timed."""
-    timed: dict[tuple[object, ...], list[tuple[int, Run]]] = {}
-    condition = "kind != 'survey' AND done > refused + failed ORDER BY id DESC LIMIT ?"
-    for run in select_runs(workspace, condition, RECENT_RUNS):
-        if isinstance(run.spec, AttackSpec | TrainSpec):
-            timed.setdefault(_kinship(run.spec), []).append((_effort(run.spec), run))
-    total = longest = 0.0
-    for spec in specs:
-        if not (past := timed.get(_kinship(spec))):
-            return None
-        wanted = _effort(spec)
-        effort, run = min(past, key=lambda known: abs(math.log(known[0] / wanted)))
-        each = run.seconds / run.completed * wanted / effort
-        total += each * max(meshes, 1) / run.parallel
-        longest = max(longest, each)
-    return max(total, longest)
+def _growth(spec: AttackSpec | TrainSpec, known: Mapping[str, Any]) -> float:
+    """How many times longer an item takes under `spec` than under the settings `known`."""
+    repeats: tuple[str, ...] = ("epochs",)
+    if isinstance(spec, AttackSpec):
+        repeats = ATTACKS[spec.attack].presets[spec.preset].repeats
+    return math.prod(int(spec.settings.get(n) or 1) / int(known.get(n) or 1) for n in repeats)
+
+
+def _timed_pace(spec: AttackSpec | TrainSpec, past: Sequence[Run]) -> tuple[float, int]:
+    """Seconds for an item, and how many go at once, from the run most like this one."""
+    run = min(past, key=lambda run: abs(math.log(_growth(spec, run.spec.flat()))))
+    return run.seconds / run.completed * _growth(spec, run.spec.flat()), run.parallel
+
+
+def _typical_pace(workspace: Workspace, spec: AttackSpec | TrainSpec) -> tuple[float, int] | None:
+    if isinstance(spec, TrainSpec):
+        return None
+    recipe = ATTACKS[spec.attack].presets[spec.preset]
+    architecture = find_victim(workspace, spec.victim).card.architecture
+    if recipe.typical_seconds is None or architecture != "pointnet":
+        return None
+    return recipe.typical_seconds * _growth(spec, dict(recipe.defaults)), default_processes()
 
 
 def duration(seconds: float | None) -> str:

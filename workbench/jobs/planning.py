@@ -16,13 +16,13 @@ from pydantic import BaseModel, ValidationError
 
 from meshwb.core.data.cases import read_cases
 from meshwb.core.data.datasets import Entry, with_unique_names
+from meshwb.core.data.names import class_index, suggestion
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.core.geometry.preparation import PrepareSettings
 from meshwb.models.recipes import TrainSettings
 from meshwb.workbench.jobs.choices import field_errors, find_attack, find_recipe
 from meshwb.workbench.jobs.estimate import estimate_seconds
 from meshwb.workbench.jobs.forms import NEVER_SWEPT, Draft, choices_of, fields_of, own_fields
-from meshwb.workbench.jobs.names import class_index, suggestion
 from meshwb.workbench.jobs.outputs import check_out_folder
 from meshwb.workbench.jobs.queue import select_runs
 from meshwb.workbench.jobs.spec import NO_TARGET, RANDOM_TARGET, AttackSpec, TrainSpec
@@ -45,7 +45,7 @@ class Plan:
     specs: list[AttackSpec | TrainSpec] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     seconds: float | None = None
-    """An estimate, where the workspace has past runs like these."""
+    """An estimate, where there is anything to go by."""
 
     @property
     def meshes(self) -> int:

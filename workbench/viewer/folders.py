@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from meshwb.core.data.files import MESH_SUFFIXES
+from meshwb.core.data.names import suggestion
 from meshwb.core.errors import InputError
-from meshwb.workbench.jobs.names import suggestion
 from meshwb.workbench.workspace.results import RESULT
 
 

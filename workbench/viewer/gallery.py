@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from meshwb.core.data.names import suggestion
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.mesh import Floats
 from meshwb.core.geometry.preparation import UpAxis
-from meshwb.workbench.jobs.names import suggestion
 from meshwb.workbench.viewer.exhibit import Exhibit, mesh_exhibit, result_exhibit
 from meshwb.workbench.viewer.folders import place_of, results_in
 from meshwb.workbench.viewer.heat import Scale, fitted_scale

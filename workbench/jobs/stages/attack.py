@@ -7,9 +7,9 @@ from pathlib import Path
 
 from meshwb.core.attacks.run import run_attack
 from meshwb.core.attacks.types import Progress, Proposal
+from meshwb.core.data.names import class_index
 from meshwb.workbench.jobs.choices import find_attack, find_recipe
 from meshwb.workbench.jobs.messages import Ending, Onward
-from meshwb.workbench.jobs.names import class_index
 from meshwb.workbench.jobs.outputs import copy_out
 from meshwb.workbench.jobs.queue import Item
 from meshwb.workbench.jobs.spec import AttackSpec

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from meshwb.core.attacks.run import COARSE_FACES, MOST_FACES
 from meshwb.core.attacks.types import Case
+from meshwb.core.data.names import class_index
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.judge import predict
 from meshwb.core.evaluation.verdict import Verdict
@@ -11,7 +13,6 @@ from meshwb.core.geometry.mesh import Floats, Mesh
 from meshwb.core.geometry.preparation import Prepared, UpAxis, to_z_up
 from meshwb.core.seeds import derive_seed
 from meshwb.core.victims.protocol import Victim
-from meshwb.workbench.jobs.names import class_index
 from meshwb.workbench.jobs.spec import NO_TARGET, RANDOM_TARGET
 from meshwb.workbench.jobs.stages.axes import likely_up
 from meshwb.workbench.workspace.results import Outcome
@@ -51,6 +52,8 @@ def settle(
     met = answer != label and target in (None, answer)
     if met:
         notes.append("not attacked: the clean mesh already meets the goal")
+    elif len(mesh.faces) > MOST_FACES:
+        notes.append(f"attacked through a copy of {COARSE_FACES:,} faces, and judged whole")
     other_up = likely_up(victim, prepared.mesh, up, probabilities, given, seed)
     return Start(Case(mesh, label, target, seed), probabilities, met, other_up, tuple(notes))
 

@@ -12,9 +12,9 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.timer import Timer
 
+from meshwb.core.data.names import find_class
 from meshwb.core.errors import MeshwbError
 from meshwb.workbench.jobs.actions import survey
-from meshwb.workbench.jobs.names import find_class
 from meshwb.workbench.jobs.queue import select_runs
 from meshwb.workbench.tui.background import Lane
 from meshwb.workbench.tui.cells import BLANK, number_cell
