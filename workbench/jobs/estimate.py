@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from meshwb.core.attacks.registry import ATTACKS
+from meshwb.workbench.jobs.choices import find_attack
 from meshwb.workbench.jobs.launch import default_processes
 from meshwb.workbench.jobs.queue import Run, select_runs
 from meshwb.workbench.jobs.spec import AttackSpec, TrainSpec
@@ -43,7 +43,7 @@ def _growth(spec: AttackSpec | TrainSpec, known: Mapping[str, Any]) -> float:
     """How many times longer an item takes under `spec` than under the settings `known`."""
     repeats: tuple[str, ...] = ("epochs",)
     if isinstance(spec, AttackSpec):
-        repeats = ATTACKS[spec.attack].presets[spec.preset].repeats
+        repeats = find_attack(spec.attack).presets[spec.preset].repeats
     return math.prod(int(spec.settings.get(n) or 1) / int(known.get(n) or 1) for n in repeats)
 
 
@@ -56,7 +56,7 @@ def _timed_pace(spec: AttackSpec | TrainSpec, past: Sequence[Run]) -> tuple[floa
 def _typical_pace(workspace: Workspace, spec: AttackSpec | TrainSpec) -> tuple[float, int] | None:
     if isinstance(spec, TrainSpec):
         return None
-    recipe = ATTACKS[spec.attack].presets[spec.preset]
+    recipe = find_attack(spec.attack).presets[spec.preset]
     architecture = find_victim(workspace, spec.victim).card.architecture
     if recipe.typical_seconds is None or architecture != "pointnet":
         return None
