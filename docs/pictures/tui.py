@@ -17,7 +17,8 @@ from meshwb.workbench.workspace.store import Workspace
 from tests.tui.tmux import Tmux
 
 HERE = Path(__file__).parent
-SIZE = (120, 34)
+SIZE = (120, 33)
+"""One row more would show the provenance pane, and in it the path of the checkout."""
 
 
 def save(terminal: Tmux, name: str, pause: float = 2) -> None:
@@ -34,7 +35,7 @@ def tour(terminal: Tmux) -> None:
 
     terminal.press("n")
     terminal.wait_for("Advanced")
-    terminal.press("Down", "Down", "Down", "Right", "Down", "stool", "Enter")
+    terminal.press("Down", "Down", "Down", "Right", "Right", "Down", "stool", "Enter")
     terminal.wait_for("round 8")
     terminal.press("L")
     save(terminal, "queue.png")
