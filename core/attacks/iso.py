@@ -108,7 +108,8 @@ def attack(task: Task, settings: IsoSettings) -> list[Proposal]:
             if reached > best[row][0]:
                 best[row] = reached, mesh
         unsettled = (safety < settings.safety - CHECK_SLACK) & (room > LEAST_ROOM)
-        if not (kept := unsettled.nonzero()[:, 0].tolist()):
+        kept = unsettled.nonzero()[:, 0].tolist()
+        if not kept or number + 1 == settings.rounds:
             break
         # Large steps are for a mesh far from fooling, and not for one that untangling set back.
         boldness = (0.75 - safety / 4).clamp_min(0.25).minimum(2 - 1.5 * success)
