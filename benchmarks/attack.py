@@ -20,12 +20,13 @@ from safetensors.torch import load_file
 
 from meshwb import sample_meshes
 from meshwb.core.attacks.registry import ATTACKS
-from meshwb.core.attacks.run import batch_size, run_attack
+from meshwb.core.attacks.run import run_attack
 from meshwb.core.attacks.types import Case
 from meshwb.core.data.datasets import find_meshes
 from meshwb.core.data.files import read_mesh
 from meshwb.core.evaluation.judge import judge
 from meshwb.core.evaluation.verdict import Verdict
+from meshwb.core.geometry.batch import batch_size
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.victims.protocol import Victim
 from meshwb.models.cards import find_model

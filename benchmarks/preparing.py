@@ -19,10 +19,11 @@ import numpy as np
 import trimesh
 from scipy import ndimage
 
-from meshwb.core.geometry.coarse import carry_back, coarsen
+from meshwb.core.geometry.coarse import carry_back
 from meshwb.core.geometry.mesh import Floats, Mesh
 from meshwb.core.geometry.preparation import PrepareSettings
 from meshwb.core.geometry.prepare import prepare
+from meshwb.core.geometry.remesh import remesh
 
 
 def ring(faces: int) -> Mesh:
@@ -47,7 +48,7 @@ def remesh_open(mesh: Mesh) -> None:
 
 
 def coarsen_and_carry(mesh: Mesh) -> None:
-    coarse = coarsen(mesh, 2000)
+    coarse = remesh(mesh, 2000)
     carry_back(mesh, coarse, coarse.moved_to(coarse.vertices + np.sin(3 * coarse.vertices) / 10))
 
 
@@ -85,12 +86,12 @@ def compare_remeshing() -> None:
     shape.apply_transform(trimesh.transformations.euler_matrix(0.1, 0.2, 0.3))
     table = Mesh(shape.vertices, shape.faces).in_unit_ball()
     print(f"{'remeshing':<18} {'seconds':>8} {'mean distance, in radii':>24} {'volume':>7}")
-    recipes = {"meshwb": partial(coarsen, faces=2000), "offset surface": offset_surface}
+    recipes = {"meshwb": partial(remesh, faces=2000), "offset surface": offset_surface}
     for name, recipe in recipes.items():
         recipe(table)
         start, mesh = time.process_time(), recipe(table)
         seconds = time.process_time() - start
-        centres = mesh.vertices[mesh.faces].mean(axis=1)
+        centres = mesh.face_centres
         distance = np.average(distances(centres, table), weights=mesh.face_areas)
         volume = abs(igl.centroid(mesh.vertices, mesh.faces)[1])
         volume /= igl.centroid(table.vertices, table.faces)[1]

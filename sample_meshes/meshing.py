@@ -36,7 +36,7 @@ def _tangent_planes(solid: Solid, points: Floats) -> tuple[Floats, Floats]:
 
 def _relax(mesh: Mesh, solid: Solid) -> Mesh:
     """Move each vertex to where the tangent planes around it meet, which finds creases."""
-    centres = mesh.vertices[mesh.faces].mean(axis=1)
+    centres = mesh.face_centres
     normals, offsets = _tangent_planes(solid, centres)
     weights = mesh.face_areas[:, None]
     pulls = weights[:, None] * (normals[:, :, None] * normals[:, None, :] + EVENNESS * np.eye(3))

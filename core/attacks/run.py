@@ -12,13 +12,11 @@ from meshwb.core.attacks.registry import CappedSettings, Recipe, Settings
 from meshwb.core.attacks.task import AttackFunction, Task
 from meshwb.core.attacks.types import Case, Listener, Proposal
 from meshwb.core.evaluation.metrics import chamfer
-from meshwb.core.geometry.batch import batch_size
-from meshwb.core.geometry.coarse import carry_back, coarsen
+from meshwb.core.geometry.coarse import carry_back
 from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.geometry.remesh import remesh
 from meshwb.core.geometry.untangle import untangle
 from meshwb.core.victims.protocol import Victim
-
-__all__ = ["batch_size", "run_attack"]
 
 MOST_FACES, COARSE_FACES = 6000, 4000
 """A mesh with more faces than the first is attacked through a copy with as many as the second."""
@@ -36,7 +34,7 @@ def run_attack(
     """Attack the cases as one batch. Each proposal is in its case's own units and position."""
     attack: AttackFunction = pkgutil.resolve_name(recipe.function)
     small = [
-        replace(case, mesh=coarsen(case.mesh, COARSE_FACES))
+        replace(case, mesh=remesh(case.mesh, COARSE_FACES))
         if len(case.mesh.faces) > MOST_FACES
         else case
         for case in cases

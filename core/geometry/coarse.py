@@ -10,17 +10,11 @@ from scipy.interpolate import NdBSpline
 from scipy.sparse.linalg import lsqr
 
 from meshwb.core.geometry.mesh import Floats, Mesh
-from meshwb.core.geometry.remesh import remesh
 from meshwb.core.geometry.untangle import untangle
 
 SPACINGS = (1.0, 0.5, 0.25, 0.125, 0.0625)
 """Of the grids, as shares of the radius."""
 DAMPING = 0.05
-
-
-def coarsen(mesh: Mesh, faces: int) -> Mesh:
-    """A closed surface of about `faces` even faces, on the outer surface of any `mesh`."""
-    return remesh(mesh, faces)
 
 
 def carry_back(full: Mesh, coarse: Mesh, coarse_attacked: Mesh) -> Mesh:

@@ -74,6 +74,11 @@ class Mesh:
         return np.asarray(np.linalg.norm(self.area_vectors, axis=1))
 
     @property
+    def face_centres(self) -> Floats:
+        """(F, 3)"""
+        return np.asarray(self.vertices[self.faces].mean(axis=1))
+
+    @property
     def area(self) -> float:
         return float(self.face_areas.sum())
 
@@ -86,7 +91,7 @@ class Mesh:
     def ball(self) -> tuple[Floats, float]:
         """The surface's centroid (3,) and its radius from there, which define "the unit ball"."""
         used = self.vertices[np.bincount(self.faces.ravel(), minlength=len(self.vertices)) > 0]
-        centre = self.face_areas @ self.vertices[self.faces].mean(axis=1) / self.area
+        centre = self.face_areas @ self.face_centres / self.area
         return centre, float(np.linalg.norm(used - centre, axis=1).max())
 
     def in_unit_ball(self, of: "Mesh | None" = None) -> "Mesh":

@@ -56,7 +56,7 @@ def _cast(mesh: Mesh) -> tuple[Indices, Floats, Floats]:
     """Each strut's far face (F,), barycentric weights there (F, 3) and 1 (F,) if it has one."""
     tree = igl.AABB()
     tree.init(mesh.vertices, mesh.faces)
-    centres = mesh.vertices[mesh.faces].mean(axis=1)
+    centres = mesh.face_centres
     normals = mesh.area_vectors / np.maximum(mesh.face_areas, 1e-300)[:, None]
     faces, weights = np.zeros(len(centres), np.int64), np.zeros_like(centres)
     lengths = np.full(len(centres), np.inf)

@@ -133,7 +133,7 @@ def _turned(mesh: Mesh, which: NDArray[np.bool_]) -> Mesh:
 def _inside_out(mesh: Mesh, patch: Indices) -> NDArray[np.bool_]:
     """(P,) the patches to turn. A patch within another is a cavity's wall, and turns with it."""
     mesh = mesh.in_unit_ball()
-    centres = mesh.vertices[mesh.faces].mean(axis=1)
+    centres = mesh.face_centres
     volumes = np.bincount(patch, np.vecdot(mesh.area_vectors, centres))
     if len(volumes) == 1 or (volumes >= 0).all():
         return volumes < 0

@@ -37,7 +37,7 @@ def rim(mesh: Mesh) -> Indices:
 
 def fan_centres(mesh: Mesh) -> Floats:
     """(V, 3) the centroid of the faces around each vertex."""
-    centres = np.column_stack([mesh.vertices[mesh.faces].mean(axis=1), np.ones(len(mesh.faces))])
+    centres = np.column_stack([mesh.face_centres, np.ones(len(mesh.faces))])
     weighted = centres * (mesh.face_areas[:, None] + 1e-200)
     sums = group_sums(mesh.faces.ravel(), np.repeat(weighted, 3, axis=0))
     return np.asarray(sums[:, :3] / sums[:, 3:])

@@ -28,7 +28,7 @@ class FaceTree:
 
     @classmethod
     def of(cls, mesh: Mesh) -> "FaceTree":
-        centres = mesh.vertices[mesh.faces].mean(axis=1)
+        centres = mesh.face_centres
         order = np.arange(len(centres))
         for level in range((len(centres) - 1).bit_length(), 0, -1):
             node, starts = np.arange(len(order)) >> level, np.arange(0, len(order), 1 << level)

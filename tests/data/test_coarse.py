@@ -1,9 +1,10 @@
 import igl
 import numpy as np
 
-from meshwb.core.geometry.coarse import carry_back, coarsen
+from meshwb.core.geometry.coarse import carry_back
 from meshwb.core.geometry.crossings import crossing_pairs
 from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.geometry.remesh import remesh
 from tests.data.shapes import ball, box, joined
 
 
@@ -23,7 +24,7 @@ def test_a_smooth_field_is_carried_to_a_thin_plate_in_millimetres():
     def field(points):
         return 100 * np.sin(points[:, [1, 2, 0]] / 250)
 
-    coarse = coarsen(full, 1000)
+    coarse = remesh(full, 1000)
     carried = carry_back(full, coarse, displaced(coarse, field))
     assert len(coarse.faces) == 1000
     assert np.array_equal(carried.faces, full.faces)
@@ -39,7 +40,7 @@ def test_the_field_gives_way_only_where_faces_would_cross():
         return squeeze * [1, 0, 0] + [0, 0, 0.3]
 
     assert len(crossing_pairs(displaced(full, field)))
-    coarse = coarsen(full, 1000)
+    coarse = remesh(full, 1000)
     carried = carry_back(full, coarse, displaced(coarse, field))
     assert not len(crossing_pairs(carried))
     assert loss(full, carried, field) < 0.15

@@ -14,8 +14,8 @@ from multiprocessing.connection import Connection
 
 import torch
 
-from meshwb.core.attacks.run import batch_size
 from meshwb.core.errors import InputError, MeshwbError
+from meshwb.core.geometry.batch import batch_size
 from meshwb.workbench.jobs.messages import Ending, Fault, Onward, Order, Reply, Stage
 from meshwb.workbench.jobs.processes import exit_on
 from meshwb.workbench.jobs.stages import attack, cache, evaluate, survey, train
