@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from meshwb.core.attacks.registry import VictimKind
+from meshwb.core.attacks.recipes import VictimKind
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.preparation import UpAxis, from_z_up

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from meshwb.core.attacks.registry import Settings
+from meshwb.core.attacks.recipes import Settings
 from meshwb.core.geometry.preparation import UpAxis
 from meshwb.models.cards import MOST_POINTS
 from meshwb.models.layouts import Architecture
@@ -28,6 +28,12 @@ class TrainSettings(Settings):
         description="Points in a cloud. Early epochs use fewer.",
     )
     learning_rate: float = Field(default=0.002, gt=0, le=1, description="AdamW's largest step.")
+    label_smoothing: float = Field(
+        default=0.0, ge=0, lt=1, description="The share of each label spread over all classes."
+    )
+    start: Path | None = Field(
+        default=None, description="A model of the same classes to train on from. Default: none."
+    )
     up: UpAxis = Field(default="z", description="The axis that points up in the data.")
     seed: int = Field(default=0, ge=0, description="Decides every random draw.")
     credit: str = Field(default="", description="Whose data this is, for the model's card.")

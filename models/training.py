@@ -16,7 +16,7 @@ from meshwb.core.errors import InputError, MeshwbError
 from meshwb.core.seeds import derive_seed
 from meshwb.core.victims.points import normalise
 from meshwb.models.cards import Card, make_card
-from meshwb.models.checkpoints import write_checkpoint
+from meshwb.models.checkpoints import read_checkpoint, write_checkpoint
 from meshwb.models.clouds import Clouds, training_and_test
 from meshwb.models.loading import make_victim
 from meshwb.models.networks.dgcnn import DGCNN
@@ -100,6 +100,8 @@ class _Run:
 
         torch.manual_seed(derive_seed(settings.seed, "weights"))
         self.network: Network = NETWORKS[settings.architecture](len(classes)).to(device)
+        if settings.start is not None:
+            self.network.load_weights(read_checkpoint(settings.start)[0])
         parameters = list(self.network.parameters())
         groups = [
             {"params": [p for p in parameters if p.ndim > 1], "weight_decay": WEIGHT_DECAY},
@@ -168,7 +170,9 @@ class _Run:
             group["lr"] = rate * self.settings.learning_rate
         self.network.density = points / self.settings.points
         logits, labels = self.network(_augmented(self.points[rows], points)), self.labels[rows]
-        loss = functional.cross_entropy(logits, labels)
+        loss = functional.cross_entropy(
+            logits, labels, label_smoothing=self.settings.label_smoothing
+        )
         self.optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 5.0)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from meshwb.core.attacks.registry import IsoSettings
+from meshwb.core.attacks.settings.iso import IsoSettings
 from meshwb.core.attacks.task import Task
 from meshwb.core.geometry import stiffness
 from meshwb.core.geometry.batch import MeshBatch, take, weighted_mean

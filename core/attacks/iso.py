@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from meshwb.core.attacks.cost import Cost
-from meshwb.core.attacks.registry import IsoSettings
+from meshwb.core.attacks.settings.iso import IsoSettings
 from meshwb.core.attacks.task import Task
 from meshwb.core.attacks.types import Proposal
 from meshwb.core.geometry.batch import TINY, MeshBatch

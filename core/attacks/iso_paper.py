@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from meshwb.core.attacks.registry import PaperIsoSettings
+from meshwb.core.attacks.settings.iso import PaperIsoSettings
 from meshwb.core.attacks.task import Task
 from meshwb.core.attacks.types import Proposal
 from meshwb.core.geometry.batch import weighted_mean

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from meshwb.core.attacks.registry import DEFAULT_PRESET, Attack, OwnSettings, Recipe
+from meshwb.core.attacks.recipes import DEFAULT_PRESET, Attack, OwnSettings, Recipe
 from meshwb.core.errors import InputError
 
 Function = Callable[..., Any]

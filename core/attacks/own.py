@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from meshwb.core.attacks.registry import OwnSettings
+from meshwb.core.attacks.recipes import OwnSettings
 from meshwb.core.attacks.task import Task
 from meshwb.core.attacks.types import Proposal
 from meshwb.core.errors import MeshwbError

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from meshwb.core.attacks.registry import CappedSettings, Recipe, Settings
+from meshwb.core.attacks.recipes import CappedSettings, Recipe, Settings
 from meshwb.core.attacks.task import AttackFunction, Task
 from meshwb.core.attacks.types import Case, Listener, Proposal
 from meshwb.core.evaluation.metrics import chamfer
@@ -30,6 +30,7 @@ def run_attack(
     victim: Victim,
     cases: Sequence[Case],
     listener: Listener | None = None,
+    imitator: Victim | None = None,
 ) -> list[Proposal]:
     """Attack the cases as one batch. Each proposal is in its case's own units and position."""
     attack: AttackFunction = pkgutil.resolve_name(recipe.function)
@@ -39,7 +40,7 @@ def run_attack(
         else case
         for case in cases
     ]
-    task = Task.of(victim, small, listener)
+    task = Task.of(victim, small, listener, imitator)
     proposals = []
     for case, used, clean, proposal in zip(
         cases, small, task.meshes, attack(task, settings), strict=True

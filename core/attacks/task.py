@@ -50,10 +50,19 @@ class Task:
     streams: Streams
     rows: list[int]
     """Their places in the batch that the attack was first handed."""
+    cases: Sequence[Case]
+    imitator: Victim | None
+    """A network that was trained to answer as the victim does, with the same classes."""
     _reporter: _Reporter | None
 
     @classmethod
-    def of(cls, victim: Victim, cases: Sequence[Case], listener: Listener | None = None) -> "Task":
+    def of(
+        cls,
+        victim: Victim,
+        cases: Sequence[Case],
+        listener: Listener | None = None,
+        imitator: Victim | None = None,
+    ) -> "Task":
         meshes = [case.mesh.in_unit_ball() for case in cases]
         return cls(
             victim,
@@ -62,6 +71,8 @@ class Task:
             Goal.of(cases, len(victim.classes), victim.device),
             Streams.of([case.seed for case in cases], "attack", victim.device),
             list(range(len(cases))),
+            cases,
+            imitator,
             _Reporter(meshes, listener) if listener else None,
         )
 
@@ -74,6 +85,7 @@ class Task:
             goal=self.goal[kept],
             streams=self.streams[kept],
             rows=[self.rows[i] for i in kept],
+            cases=[self.cases[i] for i in kept],
         )
 
     def moved(self, shifts: Tensor) -> list[Mesh]:

@@ -17,6 +17,8 @@ class Case:
     """The class to reach; None when any wrong class will do."""
     seed: int
     """Decides every random draw for this mesh, whichever batch it is in."""
+    matched_l2: float | None = None
+    """For a control: the L2 distance that another attack gave this mesh."""
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,15 @@ class Proposal:
     """An attack's answer for one case. Only the judge says whether it works."""
 
     mesh: Mesh
+    """It has the case's faces, unless it was rebuilt from `points`."""
     maps: Mapping[str, Floats] = field(default_factory=dict)
     """Values (V,) on the vertices, to show as heat maps."""
     paths: Mapping[str, Indices] = field(default_factory=dict)
     """Vertex sequences (paths, length), to draw on the surface."""
+    points: Floats | None = None
+    """(N, 3) the cloud that an attack on points moved, in the frame of `mesh`."""
+    queries: int = 0
+    """Answers that a black-box attack had from the victim, its imitator's training aside."""
 
 
 @dataclass(frozen=True)

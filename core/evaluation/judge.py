@@ -19,7 +19,6 @@ from meshwb.core.streams import Streams
 from meshwb.core.victims.points import PointCloudVictim
 from meshwb.core.victims.protocol import Victim
 
-DRAWS = 32
 PREDICTION_DRAWS = 8
 _DRAWS_AT_ONCE = 4
 
@@ -27,19 +26,19 @@ _DRAWS_AT_ONCE = 4
 def judge(victim: Victim, cases: Sequence[Case], attacked: Sequence[Mesh]) -> list[Verdict]:
     """A verdict on each attacked mesh, which the caller has read back from its saved file."""
     seeds = [case.seed for case in cases]
-    logits = _logits(victim, attacked, seeds, "judge", DRAWS)
+    logits = _logits(victim, attacked, seeds, "judge", victim.draws)
     hits = Goal.of(cases, len(victim.classes), logits.device).hits(logits).sum(1).tolist()
     probabilities = logits.softmax(2).mean(1).tolist()
     costs = each(distortion, [case.mesh for case in cases], attacked, seeds)
     return [
-        Verdict(hits=count, draws=DRAWS, probabilities=row, distortion=cost)
+        Verdict(hits=count, draws=victim.draws, probabilities=row, distortion=cost)
         for count, row, cost in zip(hits, probabilities, costs, strict=True)
     ]
 
 
 def predict(victim: Victim, meshes: Sequence[Mesh], seeds: Sequence[int]) -> Floats:
     """(n, C) class probabilities, averaged over a few draws."""
-    logits = _logits(victim, meshes, seeds, "predict", PREDICTION_DRAWS)
+    logits = _logits(victim, meshes, seeds, "predict", min(PREDICTION_DRAWS, victim.draws))
     return np.asarray(logits.softmax(2).mean(1).numpy(), np.float64)
 
 
@@ -68,11 +67,13 @@ def _logits(
     victim: Victim, meshes: Sequence[Mesh], seeds: Sequence[int], purpose: str, draws: int
 ) -> Tensor:
     """(n, draws, C), on the host. Meshes are centred in float64, as float32 would blur far ones."""
+    meshes = [victim.fitted(mesh) for mesh in meshes]
     logits = torch.empty(len(meshes), draws, len(victim.classes))
     for rows in similar_sizes(meshes, victim.device):
         batch = MeshBatch.of([meshes[row].in_unit_ball() for row in rows], victim.device)
         streams = Streams.of([seeds[row] for row in rows], purpose, victim.device)
-        parts = [victim(batch, streams, _DRAWS_AT_ONCE) for _ in range(draws // _DRAWS_AT_ONCE)]
+        counts = (min(_DRAWS_AT_ONCE, draws - done) for done in range(0, draws, _DRAWS_AT_ONCE))
+        parts = [victim(batch, streams, count) for count in counts]
         logits[rows] = torch.cat(parts, dim=1).cpu()
     if logits.isnan().any():
         raise MeshwbError("the victim answered NaN")

@@ -11,9 +11,10 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from meshwb.core.attacks.registry import VictimKind
+from meshwb.core.attacks.recipes import VictimKind
 from meshwb.core.errors import MeshwbError
 from meshwb.core.geometry.batch import MeshBatch
+from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.streams import Streams
 from meshwb.core.victims.protocol import Victim
 
@@ -91,6 +92,13 @@ class BlackBox:
     @property
     def device(self) -> torch.device:
         return self._victim.device
+
+    @property
+    def draws(self) -> int:
+        return self._victim.draws
+
+    def fitted(self, mesh: Mesh) -> Mesh:
+        return self._victim.fitted(mesh)
 
     def __call__(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
         with torch.no_grad():

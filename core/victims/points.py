@@ -6,8 +6,9 @@ from typing import Literal, Protocol
 import torch
 from torch import Tensor
 
-from meshwb.core.attacks.registry import VictimKind
+from meshwb.core.attacks.recipes import VictimKind
 from meshwb.core.geometry.batch import MeshBatch
+from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.sampling import sample_points
 from meshwb.core.streams import Streams
 
@@ -21,6 +22,20 @@ class PointNetwork(Protocol):
     def __call__(self, clouds: Tensor, exact: bool) -> Tensor:
         """(B, N, 3) -> (B, C) logits. Unless `exact`, winners and neighbours may be approximate."""
         ...
+
+
+class Sampler(Protocol):
+    def __call__(
+        self, meshes: MeshBatch, streams: Streams, draws: int, points: int, exact: bool
+    ) -> Tensor:
+        """(B draws, points, 3) each mesh's clouds in turn. Unless `exact`, a stand-in will do."""
+        ...
+
+
+def whole_surface(
+    meshes: MeshBatch, streams: Streams, draws: int, points: int, exact: bool
+) -> Tensor:
+    return sample_points(meshes, streams, draws * points).reshape(-1, points, 3)
 
 
 def normalise(clouds: Tensor, normalisation: Normalisation = "ball") -> Tensor:
@@ -41,10 +56,15 @@ class PointCloudVictim:
     fewest_points: int | None = None
     """How far `rough` may thin a cloud. None for networks whose neighbourhoods would change."""
     exact: bool = True
+    sampler: Sampler = whole_surface
     kind: VictimKind = "points"
+    draws: int = 32
+
+    def fitted(self, mesh: Mesh) -> Mesh:
+        return mesh
 
     def __call__(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
-        clouds = sample_points(meshes, streams, draws * self.points).reshape(-1, self.points, 3)
+        clouds = self.sampler(meshes, streams, draws, self.points, self.exact)
         return self.classify(clouds).view(len(meshes), draws, -1)
 
     def classify(self, clouds: Tensor) -> Tensor:

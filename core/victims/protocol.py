@@ -5,8 +5,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from meshwb.core.attacks.registry import VictimKind
+from meshwb.core.attacks.recipes import VictimKind
 from meshwb.core.geometry.batch import MeshBatch
+from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.streams import Streams
 
 
@@ -24,6 +25,19 @@ class Victim(Protocol):
 
     @property
     def device(self) -> torch.device: ...
+
+    @property
+    def draws(self) -> int:
+        """How many draws the judge takes: 1 where nothing in the victim is random."""
+        ...
+
+    def fitted(self, mesh: Mesh) -> Mesh:
+        """`mesh` itself if the victim can take it, or else a remeshed copy that it can.
+
+        Only the faces decide, so a fitted mesh stays fitted when its vertices move. A mesh that
+        cannot be made to fit raises `InputError`.
+        """
+        ...
 
     def __call__(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
         """(B, draws, C) logits, each from a fresh draw of whatever is random in the victim."""

@@ -2,7 +2,8 @@ import shlex
 
 import pytest
 
-from meshwb.core.attacks.registry import ATTACKS, Attack, Recipe, Settings
+from meshwb.core.attacks.recipes import Attack, Recipe, Settings
+from meshwb.core.attacks.registry import ATTACKS
 from meshwb.core.data.names import class_index
 from meshwb.core.errors import InputError
 from meshwb.workbench.jobs import actions, estimate, ledger

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, overload
 from pydantic import BaseModel, ValidationError
 
 from meshwb.core.attacks.outline import OwnAttack
-from meshwb.core.attacks.registry import DEFAULT_PRESET, Recipe, Settings
+from meshwb.core.attacks.recipes import DEFAULT_PRESET, Recipe, Settings
 from meshwb.core.attacks.run import run_attack
 from meshwb.core.attacks.types import Case
 from meshwb.core.data.names import class_index, suggestion

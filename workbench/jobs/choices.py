@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ValidationError
 
-from meshwb.core.attacks.registry import Attack, Recipe
+from meshwb.core.attacks.recipes import Attack, Recipe
 from meshwb.core.data.names import suggestion
 from meshwb.core.errors import InputError
 from meshwb.workbench.plugins.records import attack_plugin, known_attacks

@@ -7,7 +7,7 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from meshwb.core.attacks.registry import Attack, Recipe
+from meshwb.core.attacks.recipes import Attack, Recipe
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.preparation import PrepareSettings
 from meshwb.models.recipes import TrainSettings

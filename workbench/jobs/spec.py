@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from meshwb.core.attacks.registry import DEFAULT_PRESET
+from meshwb.core.attacks.recipes import DEFAULT_PRESET
 from meshwb.core.geometry.preparation import PrepareSettings, UpAxis
 from meshwb.workbench.workspace.victims import DEFAULT_VICTIM
 

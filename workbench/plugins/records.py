@@ -17,7 +17,8 @@ from platformdirs import user_config_path
 from pydantic import BaseModel, ConfigDict
 
 from meshwb.core.attacks.outline import Function, Outline
-from meshwb.core.attacks.registry import ATTACKS, Attack
+from meshwb.core.attacks.recipes import Attack
+from meshwb.core.attacks.registry import ATTACKS
 from meshwb.core.data.atomic import atomic_write
 from meshwb.core.data.source import blaming
 from meshwb.core.errors import InputError

@@ -1,0 +1,71 @@
+"""How an attack and its settings are described. Importing this does not import torch."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from meshwb.core.errors import InputError
+
+VictimKind = Literal["points", "mesh"]
+DEFAULT_PRESET = "default"
+
+
+class Settings(BaseModel):
+    """Base of every recipe's settings. Flags, forms, provenance and docs are made from them."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One way to run an attack, chosen with `--preset`."""
+
+    summary: str
+    defaults: Settings
+    function: str
+    """`module:name` of the implementation, which is imported only when it runs."""
+    batches: bool = True
+    """Whether it takes several meshes at once."""
+    repeats: tuple[str, ...] = ("steps",)
+    """The settings that its time grows in proportion to."""
+    typical_seconds: float | None = None
+    """For one mesh on PointNet and one core: the estimate until a workspace has timed a run."""
+
+
+@dataclass(frozen=True)
+class Attack:
+    summary: str
+    knowledge: Literal["white-box", "black-box"]
+    victims: tuple[VictimKind, ...]
+    presets: Mapping[str, Recipe]
+    imitates: bool = False
+    """Whether it works on an imitator of the victim, which its `Task` must then hold."""
+
+    def check_victim(self, name: str, kind: VictimKind, differentiable: bool) -> None:
+        if kind not in self.victims:
+            raise InputError(name, "is not a kind of victim that this attack works on")
+        if self.knowledge == "white-box" and not differentiable:
+            raise InputError(
+                name,
+                "gives no gradient, which a white-box attack needs. It can still predict, "
+                "judge meshes made for another victim, and face a black-box attack",
+            )
+
+
+class CappedSettings(Settings):
+    """A recipe with these settings has its result shrunk, if need be, to within the cap."""
+
+    max_chamfer: float | None = Field(
+        default=None,
+        ge=0,
+        description="Cap on the Chamfer distance, kept even if the attack then fails.",
+    )
+
+
+class OwnSettings(CappedSettings):
+    """Base of the settings of a user's attack, which also lead to its function."""
+
+    white_box: ClassVar[bool]
+    load: ClassVar[Callable[[], Callable[..., Any]]]

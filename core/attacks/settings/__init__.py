@@ -1,0 +1,1 @@
+"""Each attack's settings and presets. Importing these does not import torch."""
