@@ -130,6 +130,17 @@ class Workspace:
     def result_folder(self, run_id: int, name: str) -> Path:
         return self.run_folder(run_id) / "results" / name
 
+    def fetch(self, path: str | Path) -> Path:
+        """Where a stage can read this file or folder: on a cluster's node, in a copy."""
+        return Path(path)
+
+    def stamp(self, path: str | Path) -> str | None:
+        """The `file_stamp` of a file itself, not of its copy."""
+        return file_stamp(path)
+
+    def keep(self, path: Path) -> None:
+        """A stage wrote this file or folder, and it must last: a cluster's node sends it home."""
+
     def read(self, query: str, *parameters: Any) -> list[sqlite3.Row]:
         with self._explained():
             return self._connection().execute(query, parameters).fetchall()
