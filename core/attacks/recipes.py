@@ -32,6 +32,14 @@ class Recipe:
     """The settings that its time grows in proportion to."""
     typical_seconds: float | None = None
     """For one mesh on PointNet and one core: the estimate until a workspace has timed a run."""
+    coarsens: bool = True
+    """Whether it is handed a coarse copy of a large mesh, where the victim sees only points."""
+
+
+def published(defaults: Settings, function: str, **details: Any) -> dict[str, Recipe]:
+    """The presets of an attack that is here to be compared with: its default is the paper's."""
+    recipe = Recipe("The published recipe", defaults, function, **details)
+    return {DEFAULT_PRESET: recipe, "paper": recipe}
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,8 @@ class Attack:
     presets: Mapping[str, Recipe]
     imitates: bool = False
     """Whether it works on an imitator of the victim, which its `Task` must then hold."""
+    moves_points: bool = False
+    """Whether it attacks a cloud and rebuilds the mesh, and so needs a `PointCloudVictim`."""
 
     def check_victim(self, name: str, kind: VictimKind, differentiable: bool) -> None:
         if kind not in self.victims:

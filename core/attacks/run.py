@@ -36,7 +36,7 @@ def run_attack(
     attack: AttackFunction = pkgutil.resolve_name(recipe.function)
     small = [
         replace(case, mesh=remesh(case.mesh, COARSE_FACES))
-        if len(case.mesh.faces) > MOST_FACES
+        if recipe.coarsens and victim.kind == "points" and len(case.mesh.faces) > MOST_FACES
         else case
         for case in cases
     ]
@@ -45,9 +45,7 @@ def run_attack(
     for case, used, clean, proposal in zip(
         cases, small, task.meshes, attack(task, settings), strict=True
     ):
-        # Adding the shift leaves a vertex that did not move exactly where it was.
-        shift = (proposal.mesh.vertices - clean.vertices) * used.mesh.ball[1]
-        proposal = replace(proposal, mesh=used.mesh.moved_to(used.mesh.vertices + shift))
+        proposal = _in_own_units(used.mesh, clean, proposal)
         if used is not case:
             proposal = _on_full_mesh(case.mesh, used.mesh, proposal)
         if isinstance(settings, CappedSettings) and settings.max_chamfer is not None:
@@ -55,6 +53,17 @@ def run_attack(
             proposal = replace(proposal, mesh=capped)
         proposals.append(proposal)
     return proposals
+
+
+def _in_own_units(own: Mesh, clean: Mesh, proposal: Proposal) -> Proposal:
+    """A proposal for `clean`, which is `own` in the unit ball, in the frame of `own`."""
+    mesh, (centre, radius) = proposal.mesh, own.ball
+    if proposal.points is not None:
+        rebuilt = mesh.moved_to(mesh.vertices * radius + centre)
+        return replace(proposal, mesh=rebuilt, points=proposal.points * radius + centre)
+    # Adding the shift leaves a vertex that did not move exactly where it was.
+    shift = (mesh.vertices - clean.vertices) * radius
+    return replace(proposal, mesh=own.moved_to(own.vertices + shift))
 
 
 def _on_full_mesh(full: Mesh, coarse: Mesh, proposal: Proposal) -> Proposal:
@@ -65,7 +74,7 @@ def _on_full_mesh(full: Mesh, coarse: Mesh, proposal: Proposal) -> Proposal:
     if paths:
         nearest = KDTree(full.vertices).query(coarse.vertices)[1]
         paths = {name: np.asarray(nearest[path]) for name, path in paths.items()}
-    return Proposal(carry_back(full, coarse, proposal.mesh), maps, paths)
+    return replace(proposal, mesh=carry_back(full, coarse, proposal.mesh), maps=maps, paths=paths)
 
 
 def _within(cap: float, clean: Mesh, attacked: Mesh) -> Mesh:

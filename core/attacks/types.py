@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from meshwb.core.evaluation.verdict import Distortion
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 
 
@@ -17,8 +18,8 @@ class Case:
     """The class to reach; None when any wrong class will do."""
     seed: int
     """Decides every random draw for this mesh, whichever batch it is in."""
-    matched_l2: float | None = None
-    """For a control: the L2 distance that another attack gave this mesh."""
+    matched: Distortion | None = None
+    """For a control: the distortion that another attack gave this mesh."""
 
 
 @dataclass(frozen=True)

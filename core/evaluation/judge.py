@@ -1,6 +1,7 @@
 """The judge asks the real victim, on draws that no attack has seen."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,29 +11,41 @@ from meshwb.core.attacks.goal import Goal
 from meshwb.core.attacks.types import Case
 from meshwb.core.errors import MeshwbError
 from meshwb.core.evaluation.metrics import distortion
-from meshwb.core.evaluation.verdict import Verdict
+from meshwb.core.evaluation.verdict import Answers, Verdict
 from meshwb.core.geometry.batch import MeshBatch, similar_sizes
 from meshwb.core.geometry.mesh import Floats, Mesh
-from meshwb.core.geometry.sampling import sample_points
+from meshwb.core.geometry.sampling import sample_points, subsets
 from meshwb.core.parallel import each
 from meshwb.core.streams import Streams
-from meshwb.core.victims.points import PointCloudVictim
+from meshwb.core.victims.points import PointCloudVictim, whole_surface
 from meshwb.core.victims.protocol import Victim
 
 PREDICTION_DRAWS = 8
 _DRAWS_AT_ONCE = 4
 
 
-def judge(victim: Victim, cases: Sequence[Case], attacked: Sequence[Mesh]) -> list[Verdict]:
-    """A verdict on each attacked mesh, which the caller has read back from its saved file."""
+def judge(
+    victim: Victim,
+    cases: Sequence[Case],
+    attacked: Sequence[Mesh],
+    clouds: Sequence[Floats | None] | None = None,
+) -> list[Verdict]:
+    """A verdict on each attacked mesh, which the caller has read back from its saved file.
+
+    `clouds` are the points (N, 3) that the meshes were rebuilt from, in the meshes' frames.
+    """
     seeds = [case.seed for case in cases]
     logits = _logits(victim, attacked, seeds, "judge", victim.draws)
-    hits = Goal.of(cases, len(victim.classes), logits.device).hits(logits).sum(1).tolist()
-    probabilities = logits.softmax(2).mean(1).tolist()
     costs = each(distortion, [case.mesh for case in cases], attacked, seeds)
     return [
-        Verdict(hits=count, draws=victim.draws, probabilities=row, distortion=cost)
-        for count, row, cost in zip(hits, probabilities, costs, strict=True)
+        Verdict(
+            **dict(_answers(case, row)),
+            distortion=cost,
+            as_points=None if cloud is None else _as_points(victim, case, cloud),
+        )
+        for case, row, cost, cloud in zip(
+            cases, logits, costs, clouds or [None] * len(cases), strict=True
+        )
     ]
 
 
@@ -62,7 +75,28 @@ def decisive_points(victim: Victim, case: Case, mesh: Mesh) -> tuple[Floats, Flo
     return points, (influence / influence.max().clamp_min(1e-30)).cpu().double().numpy()
 
 
-@torch.no_grad()
+def _answers(case: Case, logits: Tensor) -> Answers:
+    """From logits (draws, C)."""
+    hits = Goal.of([case], logits.shape[1], logits.device).hits(logits[None])
+    probabilities = logits.softmax(1).mean(0).tolist()
+    return Answers(hits=int(hits.sum()), draws=len(logits), probabilities=probabilities)
+
+
+def _as_points(victim: Victim, case: Case, cloud: Floats) -> Answers | None:
+    """On fresh subsets of `cloud`. A victim that scans or transforms meshes cannot take one."""
+    if not isinstance(victim, PointCloudVictim) or victim.sampler is not whole_surface:
+        return None
+    centre, radius = case.mesh.ball
+    points = torch.tensor((cloud - centre) / radius, dtype=torch.float32, device=victim.device)
+    streams = Streams.of([case.seed], "judge points", victim.device)
+
+    def ask(draws: int) -> Tensor:
+        chosen = subsets(streams, len(points), draws, victim.points)[0]
+        return victim.classify(points[chosen])[None]
+
+    return _answers(case, _in_parts(ask, victim.draws)[0])
+
+
 def _logits(
     victim: Victim, meshes: Sequence[Mesh], seeds: Sequence[int], purpose: str, draws: int
 ) -> Tensor:
@@ -72,9 +106,15 @@ def _logits(
     for rows in similar_sizes(meshes, victim.device):
         batch = MeshBatch.of([meshes[row].in_unit_ball() for row in rows], victim.device)
         streams = Streams.of([seeds[row] for row in rows], purpose, victim.device)
-        counts = (min(_DRAWS_AT_ONCE, draws - done) for done in range(0, draws, _DRAWS_AT_ONCE))
-        parts = [victim(batch, streams, count) for count in counts]
-        logits[rows] = torch.cat(parts, dim=1).cpu()
+        logits[rows] = _in_parts(partial(victim, batch, streams), draws)
+    return logits
+
+
+@torch.no_grad()
+def _in_parts(ask: Callable[[int], Tensor], draws: int) -> Tensor:
+    """(B, draws, C) logits on the host, asked for a few draws at a time."""
+    counts = (min(_DRAWS_AT_ONCE, draws - done) for done in range(0, draws, _DRAWS_AT_ONCE))
+    logits = torch.cat([ask(count) for count in counts], dim=1).cpu()
     if logits.isnan().any():
         raise MeshwbError("the victim answered NaN")
     return logits

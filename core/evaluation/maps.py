@@ -7,6 +7,7 @@ from the attacks' differentiable geometry, so that a fault there cannot flatter 
 from dataclasses import dataclass
 from functools import cached_property
 
+import igl
 import numpy as np
 
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
@@ -49,7 +50,13 @@ class Changes:
 
 
 def vertex_maps(clean: Mesh, attacked: Mesh) -> dict[str, Floats]:
-    """(V,) sizes of change by name. Edges' changes are the RMS over those at each vertex."""
+    """(V,) sizes of change by name. Edges' changes are the RMS over those at each vertex.
+
+    A rebuilt mesh has one map, on its own vertices: their distance from the clean surface.
+    """
+    if not clean.matches(attacked):
+        squared = igl.point_mesh_squared_distance(attacked.vertices, clean.vertices, clean.faces)[0]
+        return {"distance": np.sqrt(squared) / clean.ball[1]}
     changes, edges = Changes(clean, attacked), clean.edges
 
     def at_vertices(values: Floats, ends: Indices) -> Floats:

@@ -14,24 +14,29 @@ PAPER_POINTS = 1024
 
 
 def distortion(clean: Mesh, attacked: Mesh, seed: int) -> Distortion:
-    """Every metric, for two meshes with the same faces and in the same units."""
-    changes = Changes(clean, attacked)
+    """Every metric that applies to these two meshes, which are in the same units."""
     before, after = clean.in_unit_ball(), attacked.in_unit_ball(of=clean)
     rng = np.random.default_rng(seed)
     reference = _draw(before, PAPER_POINTS, rng)
     return Distortion(
         chamfer=chamfer(clean, attacked),
-        curvature=_rms(changes.curvature) ** 2,
-        stretch=_rms(changes.stretch),
-        bend=_rms(changes.bend),
         crossings=len(crossing_pairs(attacked)),
         clean_crossings=len(crossing_pairs(clean)),
         dc=_between_clouds(reference, _draw(after, PAPER_POINTS, rng)),
         dc_floor=_between_clouds(reference, _draw(before, PAPER_POINTS, rng)),
-        l2=float(np.linalg.norm(changes.shift)),
-        rms_shift=_rms(changes.shift),
-        max_shift=float(changes.shift.max()),
+        **(_vertex_metrics(Changes(clean, attacked)) if clean.matches(attacked) else {}),
     )
+
+
+def _vertex_metrics(changes: Changes) -> dict[str, float]:
+    return {
+        "curvature": _rms(changes.curvature) ** 2,
+        "stretch": _rms(changes.stretch),
+        "bend": _rms(changes.bend),
+        "l2": float(np.linalg.norm(changes.shift)),
+        "rms_shift": _rms(changes.shift),
+        "max_shift": float(changes.shift.max()),
+    }
 
 
 def chamfer(clean: Mesh, attacked: Mesh) -> float:

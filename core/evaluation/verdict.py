@@ -3,32 +3,53 @@
 from pydantic import BaseModel, ConfigDict, Field
 
 SUBTLE_CHAMFER = 0.005
+NOT_APPLICABLE = "n/a"
+
+
+def figure(value: float | None, form: str = ".3g") -> str:
+    """A metric as text."""
+    return NOT_APPLICABLE if value is None else format(value, form)
 
 
 class Distortion(BaseModel):
-    """How far a mesh has moved, with the clean mesh scaled to the unit ball."""
+    """How far a mesh has moved, with the clean mesh scaled to the unit ball.
+
+    The metrics that compare vertex with vertex are None for a mesh that was rebuilt from points.
+    """
 
     model_config = ConfigDict(frozen=True)
 
     chamfer: float = Field(
         title="Chamfer", description="Mean squared distance to the other surface, both ways summed."
     )
-    curvature: float = Field(
-        title="Curvature", description="Mean squared change of the vertex angle deficit (Dg)."
+    curvature: float | None = Field(
+        default=None,
+        title="Curvature",
+        description="Mean squared change of the vertex angle deficit (Dg).",
     )
-    stretch: float = Field(title="Stretch", description="RMS relative change of edge length.")
-    bend: float = Field(title="Bend", description="RMS change of dihedral angle, in radians.")
+    stretch: float | None = Field(
+        default=None, title="Stretch", description="RMS relative change of edge length."
+    )
+    bend: float | None = Field(
+        default=None, title="Bend", description="RMS change of dihedral angle, in radians."
+    )
     crossings: int = Field(title="Crossings", description="Pairs of faces that intersect.")
     clean_crossings: int = Field(title="Clean crossings", description="The same, before attack.")
     dc: float = Field(title="Dc", description="Chamfer distance between two 1,024-point draws.")
     dc_floor: float = Field(title="Dc floor", description="Dc of the clean mesh against itself.")
-    l2: float = Field(title="L2", description="Root of the summed squared vertex shifts.")
-    rms_shift: float = Field(title="RMS shift", description="RMS distance moved by a vertex.")
-    max_shift: float = Field(title="Largest shift", description="Farthest that a vertex moved.")
+    l2: float | None = Field(
+        default=None, title="L2", description="Root of the summed squared vertex shifts."
+    )
+    rms_shift: float | None = Field(
+        default=None, title="RMS shift", description="RMS distance moved by a vertex."
+    )
+    max_shift: float | None = Field(
+        default=None, title="Largest shift", description="Farthest that a vertex moved."
+    )
 
 
-class Verdict(BaseModel):
-    """The real victim's answers on fresh draws from a saved mesh, beside what they cost."""
+class Answers(BaseModel):
+    """The real victim's answers on fresh draws."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -37,7 +58,6 @@ class Verdict(BaseModel):
     draws: int
     probabilities: tuple[float, ...]
     """(C,) class probabilities, averaged over the draws."""
-    distortion: Distortion
 
     @property
     def success(self) -> float:
@@ -47,6 +67,14 @@ class Verdict(BaseModel):
     def fooled(self) -> bool:
         """Whether most draws hit."""
         return 2 * self.hits > self.draws
+
+
+class Verdict(Answers):
+    """The answers on a saved mesh, beside what they cost."""
+
+    distortion: Distortion
+    as_points: Answers | None = None
+    """For an attack on points: the answers on the cloud that the mesh was rebuilt from."""
 
     @property
     def subtle_success(self) -> float:

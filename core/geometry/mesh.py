@@ -51,6 +51,10 @@ class Mesh:
             moved.__dict__["edges"] = self.edges
         return moved
 
+    def matches(self, other: "Mesh") -> bool:
+        """Whether the two differ only in where their vertices are."""
+        return len(self.vertices) == len(other.vertices) and np.array_equal(self.faces, other.faces)
+
     @cached_property
     def edges(self) -> Edges:
         start, end = self.faces.ravel(), np.roll(self.faces, -1, axis=1).ravel()

@@ -38,3 +38,9 @@ def draw_sites(meshes: MeshBatch, streams: Streams, count: int) -> Sites:
 def sample_points(meshes: MeshBatch, streams: Streams, count: int) -> Tensor:
     """(B, count, 3) independent points, uniform by area."""
     return draw_sites(meshes, streams, count).on(meshes)
+
+
+def subsets(streams: Streams, size: int, draws: int, count: int) -> Tensor:
+    """(B, draws, count) long: random choices among `size` items, repeated only if too few."""
+    order = streams.uniform(draws, size).topk(min(count, size), dim=2).indices
+    return order.repeat(1, 1, -(-count // size))[:, :, :count]

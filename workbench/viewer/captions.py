@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from meshwb.core.evaluation.verdict import Distortion
+from meshwb.core.evaluation.verdict import Distortion, figure
 from meshwb.workbench.workspace.results import Result
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def costs(result: Result) -> list[tuple[str, str]]:
     return [
         (
             str(Distortion.model_fields[name].title),
-            f"{value:{',' if name == 'crossings' else '.3g'}}",
+            figure(value, "," if name == "crossings" else ".3g"),
         )
         for name, value in zip(COSTS, values, strict=True)
     ]

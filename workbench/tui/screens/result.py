@@ -11,7 +11,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
-from meshwb.core.evaluation.verdict import SUBTLE_CHAMFER, Distortion
+from meshwb.core.evaluation.verdict import SUBTLE_CHAMFER, Distortion, figure
 from meshwb.workbench.jobs.estimate import duration
 from meshwb.workbench.jobs.queue import Item, Run, get_run, list_items
 from meshwb.workbench.tui.cells import SIGNS, chamfer_cell, state_cell
@@ -179,7 +179,7 @@ def _excesses(cost: Distortion) -> dict[str, str]:
 
 def _cost(result: Result) -> RenderableType:
     cost = result.verdict.distortion
-    shown = {name: Text(f"{value:.3g}") for name, value in cost}
+    shown = {name: Text(figure(value)) for name, value in cost}
     shown["crossings"] = Text(f"{cost.clean_crossings:,} → {cost.crossings:,}")
     for name in _excesses(cost):
         shown[name].append(" !", "warn")

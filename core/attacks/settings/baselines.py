@@ -1,0 +1,83 @@
+"""The settings of the attacks that ε-ISO is compared with: KNN, GeoA³ and Mesh Attack."""
+
+from pydantic import Field
+
+from meshwb.core.attacks.recipes import Attack, Settings, published
+
+
+class RebuildSettings(Settings):
+    """Base of the settings of an attack that moves points, and rebuilds a mesh from them."""
+
+    faces: int = Field(default=4000, ge=100, le=50_000, description="Faces of the rebuilt mesh.")
+
+
+class KnnSettings(RebuildSettings):
+    steps: int = Field(default=2500, ge=1, le=100_000, description="Steps.")
+    points: int = Field(
+        default=10_000,
+        ge=64,
+        le=100_000,
+        description="Points in the cloud, if the victim takes no more.",
+    )
+    learning_rate: float = Field(default=0.001, gt=0, description="Adam's step size.")
+    confidence: float = Field(default=15.0, ge=0, description="κ, the margin to reach, in logits.")
+    chamfer_weight: float = Field(
+        default=3.0, ge=0, description="α, on the distance from the clean cloud."
+    )
+    knn_weight: float = Field(default=5.0, ge=0, description="β, on the gaps round outliers.")
+    max_shift: float = Field(default=0.1, ge=0, description="Farthest that a point may move.")
+
+
+class GeoA3Settings(RebuildSettings):
+    steps: int = Field(default=500, ge=1, le=100_000, description="Steps in each round.")
+    rounds: int = Field(default=10, ge=1, le=100, description="Rounds of binary search for beta.")
+    learning_rate: float = Field(default=0.01, gt=0, description="Adam's step size.")
+    beta: float = Field(default=10.0, gt=0, description="First weight of the regulariser.")
+    hausdorff_weight: float = Field(default=0.1, ge=0, description="On the Hausdorff distance.")
+    curvature_weight: float = Field(
+        default=1.0, ge=0, description="On the change of the cloud's curvature."
+    )
+
+
+class MeshAttackSettings(Settings):
+    steps: int = Field(default=1500, ge=1, le=100_000, description="Steps in each round.")
+    rounds: int = Field(default=10, ge=1, le=100, description="Rounds of binary search for beta.")
+    learning_rate: float = Field(default=0.01, gt=0, description="Adam's step size.")
+    beta: float = Field(default=10.0, gt=0, description="First weight of the regulariser.")
+    beta_range: float = Field(
+        default=8.0, ge=1, description="The search stays below this many times the first weight."
+    )
+    laplace_weight: float = Field(default=0.5, ge=0, description="On the Laplace loss.")
+    edge_weight: float = Field(default=0.2, ge=0, description="On the squared edge length.")
+    max_shift: float = Field(default=0.1, ge=0, description="Farthest that a vertex may move.")
+
+
+KNN = Attack(
+    summary="KNN: moves points and keeps them together, then rebuilds a mesh",
+    knowledge="white-box",
+    victims=("points",),
+    presets=published(KnnSettings(), "meshwb.core.attacks.knn:attack", coarsens=False),
+    moves_points=True,
+)
+
+GEOA3 = Attack(
+    summary="GeoA³: moves points and keeps their curvature, then rebuilds a mesh",
+    knowledge="white-box",
+    victims=("points",),
+    presets=published(
+        GeoA3Settings(),
+        "meshwb.core.attacks.geoa3:attack",
+        repeats=("steps", "rounds"),
+        coarsens=False,
+    ),
+    moves_points=True,
+)
+
+MESH_ATTACK = Attack(
+    summary="Mesh Attack: moves vertices under Chamfer, edge and Laplace losses",
+    knowledge="white-box",
+    victims=("points",),
+    presets=published(
+        MeshAttackSettings(), "meshwb.core.attacks.mesh_attack:attack", repeats=("steps", "rounds")
+    ),
+)
