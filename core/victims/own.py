@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +51,7 @@ class ModuleNetwork:
         """(B, N, 3) -> (B, C) logits."""
         weight = next(self.module.parameters(), clouds)
         fed = (clouds.mT if self.channels_first else clouds).to(weight.dtype).contiguous()
-        with foreign_code("the victim"), _evaluating(self.module), _seeded_by(clouds):
+        with foreign_code("the victim"), evaluating(self.module), _seeded_by(clouds):
             answer = self.module(fed)
             scores = _scores(
                 answer[0] if isinstance(answer, tuple) else answer, clouds, self.classes
@@ -123,9 +123,10 @@ def _log(probabilities: Tensor) -> Tensor:
 
 
 @contextmanager
-def _evaluating(module: torch.nn.Module) -> Iterator[None]:
-    """Keep dropout off and batch norm's statistics as they are, whatever mode the owner left."""
-    training = [part for part in module.modules() if part.training]
+def evaluating(code: object) -> Iterator[None]:
+    """Keep a module's dropout off and its batch norms as they are, whatever mode it was left in."""
+    parts = code.modules() if isinstance(code, torch.nn.Module) else ()
+    training = [part for part in parts if part.training]
     try:
         for part in training:
             part.training = False
@@ -136,10 +137,21 @@ def _evaluating(module: torch.nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def _seeded_by(clouds: Tensor) -> Iterator[None]:
-    """Make a network that draws from torch's generator, as for farthest points, repeatable."""
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(
-            zlib.crc32(clouds[0, 0].detach().cpu().numpy().tobytes())
-        )
-        yield
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Make code that draws from torch's or NumPy's global generator repeatable."""
+    state = np.random.get_state()  # noqa: NPY002
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        np.random.seed(seed)  # noqa: NPY002
+        try:
+            yield
+        finally:
+            np.random.set_state(state)  # noqa: NPY002
+
+
+def _seeded_by(clouds: Tensor) -> AbstractContextManager[None]:
+    """For a network that draws, as for farthest points, and is handed no stream."""
+    return seeded(zlib.crc32(clouds[0, 0].detach().cpu().numpy().tobytes()), clouds.device)

@@ -1,5 +1,6 @@
-"""A point-cloud network as a victim: sampling, axes and normalisation in one place."""
+"""A point-cloud network as a victim: sampling, defence, axes and normalisation in one place."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
@@ -32,6 +33,15 @@ class Sampler(Protocol):
         ...
 
 
+class Defense(Protocol):
+    def __call__(self, clouds: Tensor, streams: Streams, exact: bool) -> Tensor | Sequence[Tensor]:
+        """(B, N, 3), z up and in the unit ball -> (B, M, 3), or B clouds (M, 3) of unequal M.
+
+        Each cloud has a stream of its own. Unless `exact`, a quicker stand-in will do.
+        """
+        ...
+
+
 def whole_surface(
     meshes: MeshBatch, streams: Streams, draws: int, points: int, exact: bool
 ) -> Tensor:
@@ -59,21 +69,49 @@ class PointCloudVictim:
     sampler: Sampler = whole_surface
     kind: VictimKind = "points"
     draws: int = 32
+    defense: Defense | None = None
 
     def fitted(self, mesh: Mesh) -> Mesh:
         return mesh
 
     def __call__(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
         clouds = self.sampler(meshes, streams, draws, self.points, self.exact)
-        return self.classify(clouds).view(len(meshes), draws, -1)
+        return self.classify(clouds, streams).view(len(meshes), draws, -1)
 
-    def classify(self, clouds: Tensor) -> Tensor:
-        """(B, N, 3) points, z up and of any position and size -> (B, C) logits."""
+    def classify(self, clouds: Tensor, streams: Streams | None = None) -> Tensor:
+        """(B draws, N, 3) points, z up and of any position and size -> (B draws, C) logits.
+
+        A defence draws from the B `streams`. Without them, it draws the same for every cloud.
+        """
+        if self.defense is None:
+            return self._logits(clouds)
+        own = _for_each_cloud(streams, clouds)
+        defended = self.defense(normalise(clouds), own, self.exact)
+        return self._logits(defended) if isinstance(defended, Tensor) else self._by_size(defended)
+
+    def rough(self, detail: float = 1.0) -> "PointCloudVictim":
+        fewest = self.fewest_points if self.defense is None else None
+        points = max(round(detail * self.points), fewest or self.points)
+        return replace(self, points=min(points, self.points), exact=False)
+
+    def _logits(self, clouds: Tensor) -> Tensor:
         if self.axes != (1, 2, 3):
             columns = [clouds[..., a - 1] if a > 0 else -clouds[..., -a - 1] for a in self.axes]
             clouds = torch.stack(columns, dim=2)
         return self.network(normalise(clouds, self.normalisation), self.exact)
 
-    def rough(self, detail: float = 1.0) -> "PointCloudVictim":
-        points = max(round(detail * self.points), self.fewest_points or self.points)
-        return replace(self, points=min(points, self.points), exact=False)
+    def _by_size(self, clouds: Sequence[Tensor]) -> Tensor:
+        """Clouds of one size share a batch. Padding would change means and neighbourhoods."""
+        logits: dict[int, Tensor] = {}
+        for size in {len(cloud) for cloud in clouds}:
+            rows = [row for row, cloud in enumerate(clouds) if len(cloud) == size]
+            batch = torch.stack([clouds[row] for row in rows])
+            logits.update(zip(rows, self._logits(batch), strict=True))
+        return torch.stack([logits[row] for row in range(len(clouds))])
+
+
+def _for_each_cloud(streams: Streams | None, clouds: Tensor) -> Streams:
+    if streams is None:
+        return Streams.of([0] * len(clouds), "defence", clouds.device)
+    high, low = (streams.uniform(2, len(clouds) // len(streams.seeds)) * 2**24).long().unbind(1)
+    return Streams((high << 24 | low).flatten())

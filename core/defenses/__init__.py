@@ -1,0 +1,1 @@
+"""What stands between a drawn cloud and the network, to undo an attack."""

@@ -1,0 +1,49 @@
+"""A user's function from clouds to clouds as a defence, with its faults put into words."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from meshwb.core.errors import MeshwbError
+from meshwb.core.geometry.batch import take
+from meshwb.core.geometry.neighbours import nearest
+from meshwb.core.streams import Streams
+from meshwb.core.victims.own import evaluating, foreign_code, seeded
+
+CloudFunction = Callable[[Tensor], Any]
+"""(1, N, 3) a cloud, z up and in the unit ball -> (1, M, 3), as a tensor or an array."""
+
+
+@dataclass(frozen=True)
+class OwnDefense:
+    """The function sees one cloud at a time, so that each has its own seed and its own size.
+
+    Where its answer has no gradient, each new point borrows that of the nearest old one. A
+    function that is not `differentiable` is handed a cloud with no gradient, on the CPU.
+    """
+
+    function: CloudFunction
+    differentiable: bool = True
+
+    def __call__(self, clouds: Tensor, streams: Streams, exact: bool) -> list[Tensor]:
+        seeds = (streams.uniform(1)[:, 0] * 2**24).long().tolist()
+        return list(map(self._defended, clouds.split(1), seeds))
+
+    def _defended(self, cloud: Tensor, seed: int) -> Tensor:
+        fed = cloud if self.differentiable else cloud.detach().cpu()
+        with foreign_code("the defence"), evaluating(self.function), seeded(seed, cloud.device):
+            answer = self.function(fed.clone(memory_format=torch.contiguous_format))
+            points = answer if isinstance(answer, Tensor) else torch.tensor(np.array(answer, float))
+        if points.ndim != 3 or points.shape[::2] != (1, 3):
+            raise MeshwbError(f"the defence gave {tuple(points.shape)} where (1, M, 3) is due")
+        points = points.to(cloud)
+        if not points.isfinite().all() or (points == points[:, :1]).all():
+            raise MeshwbError("the defence gave points that are not finite, or fewer than two")
+        if cloud.requires_grad and not (self.differentiable and points.requires_grad):
+            origins = take(cloud.mT, nearest(points, cloud, 1)[:, :, 0]).mT
+            points = points.detach() + (origins - origins.detach())
+        return points[0]

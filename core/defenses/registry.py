@@ -1,0 +1,96 @@
+"""The defences on offer, and the text that chooses one. Importing this does not import torch."""
+
+import re
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+from pydantic import AfterValidator, Field, ValidationError
+
+from meshwb.core.attacks.recipes import Settings
+from meshwb.core.data.names import suggestion
+from meshwb.core.errors import InputError
+
+
+def _existing(path: Path) -> Path:
+    if not path.expanduser().is_file():
+        raise ValueError(f"should be a file, which {path} is not")
+    return path.expanduser().absolute()
+
+
+Weights = Annotated[Path, AfterValidator(_existing)]
+
+
+class DefenseSettings(Settings):
+    name: ClassVar[str]
+    summary: ClassVar[str]
+
+    def __str__(self) -> str:
+        """The shortest text that `parse_defense` reads as these settings, from any folder."""
+        changed = self.model_dump(mode="json", exclude_defaults=True)
+        pairs = ",".join(f"{key}={value}" for key, value in changed.items())
+        return f"{self.name}:{pairs}" if pairs else self.name
+
+
+class SrsSettings(DefenseSettings):
+    name = "srs"
+    summary = "Simple random sampling: drops 500 of 1,024 points"
+
+    drop: float = Field(
+        default=500 / 1024, ge=0, lt=1, description="The share of the points that is dropped."
+    )
+
+
+class SorSettings(DefenseSettings):
+    name = "sor"
+    summary = "Statistical outlier removal: drops points that are far from their neighbours"
+
+    neighbours: int = Field(default=2, ge=1, le=64, description="Neighbours that SOR measures to.")
+    deviations: float = Field(
+        default=1.1, ge=0, description="How far above the mean SOR cuts, in standard deviations."
+    )
+
+
+class DupNetSettings(SorSettings):
+    name = "dup-net"
+    summary = "DUP-Net: outlier removal, then a network that draws the surface afresh"
+
+    weights: Weights | None = Field(
+        default=None, description="A PU-Net: one that you trained, or the public checkpoint."
+    )
+
+
+class IfDefenseSettings(SorSettings):
+    name = "if-defense"
+    summary = "IF-Defense: outlier removal, then points move onto a surface that a network infers"
+
+    weights: Weights | None = Field(
+        default=None, description="An occupancy network that you trained."
+    )
+    steps: int = Field(default=25, ge=1, le=10_000, description="Steps that move the points.")
+
+
+DEFENSES: dict[str, type[DefenseSettings]] = {
+    kind.name: kind for kind in (SrsSettings, SorSettings, DupNetSettings, IfDefenseSettings)
+}
+
+
+def parse_defense(text: str) -> DefenseSettings:
+    """Read `NAME` or `NAME:KEY=VALUE,...`, such as `sor` or `dup-net:weights=pu.pth`."""
+    name, _, pairs = (part.strip() for part in text.partition(":"))
+    if (kind := DEFENSES.get(name.lower().replace("_", "-"))) is None:
+        raise InputError("defense", f"no defence {name}; {suggestion(name, DEFENSES)}")
+    values: dict[str, str] = {}
+    for pair in re.split(r",(?=\s*\w+\s*=)", pairs) if pairs else ():
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not equals or key not in kind.model_fields:
+            keys = ", ".join(kind.model_fields)
+            raise InputError("defense", f"{kind.name} takes KEY=VALUE for {keys}, not {pair}")
+        if key in values:
+            raise InputError("defense", f"{key} is given twice")
+        values[key] = value
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        cause = fault["msg"].removeprefix("Input ").removeprefix("Value error, ")
+        raise InputError("defense", f"{fault['loc'][0]} {cause}") from None

@@ -1,0 +1,1 @@
+"""The networks inside DUP-Net and IF-Defense: their layers, training and files."""
