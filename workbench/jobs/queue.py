@@ -7,16 +7,18 @@ from sqlite3 import Row
 from typing import Any, Literal, get_args
 
 from meshwb.core.errors import InputError
-from meshwb.core.evaluation.verdict import Verdict
 from meshwb.core.geometry.preparation import UpAxis
 from meshwb.workbench.jobs.spec import SPEC, AttackSpec, EvaluateSpec, Spec, TrainSpec
-from meshwb.workbench.workspace.results import Outcome
+from meshwb.workbench.workspace.results import Judgement, Outcome
 from meshwb.workbench.workspace.store import Workspace
 
 RunState = Literal["queued", "running", "paused", "cancelled", "done", "failed"]
-ItemState = Literal["pending", "running", "refused", "failed", "done"] | Outcome
+ItemState = Literal["pending", "running", "refused", "failed", "done", "skipped"] | Outcome
 
-RUNNABLE = "hold IS NULL AND error IS NULL AND done < total"
+RUNNABLE = """hold IS NULL AND error IS NULL AND done < total AND NOT EXISTS (
+    SELECT 1 FROM runs AS needed WHERE needed.id = json_extract(runs.spec, '$.after')
+    AND needed.done < needed.total AND needed.error IS NULL AND needed.hold IS NOT 'cancelled'
+)"""
 """In SQL, the runs that a worker has to get on with."""
 
 
@@ -113,7 +115,7 @@ class Item:
     prediction: str | None
     """What the victim calls the attacked mesh."""
     likely_up: UpAxis | None
-    verdict: Verdict | None
+    verdict: Judgement | None
     folder: Path | None
     """Where its result lies, once it has one."""
 
@@ -148,7 +150,7 @@ def to_item(workspace: Workspace, row: Row) -> Item:
     judged = row["state"] in get_args(Outcome)
     fields: dict[str, Any] = dict(row) | {
         "labelled": bool(row["labelled"]),
-        "verdict": Verdict.model_validate_json(row["verdict"]) if judged else None,
+        "verdict": Judgement.model_validate_json(row["verdict"]) if judged else None,
         "folder": workspace.result_folder(row["run"], row["name"]) if judged else None,
     }
     return Item(**fields)

@@ -19,10 +19,12 @@ from pydantic import BaseModel, ConfigDict
 from meshwb.core.data.atomic import atomic_write
 from meshwb.core.data.files import read_mesh
 from meshwb.core.errors import InputError
+from meshwb.core.evaluation.sweeps import Sweep
 from meshwb.core.evaluation.verdict import Verdict
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 from meshwb.core.geometry.preparation import UpAxis
 from meshwb.workbench.workspace.store import NewerFormatError, check_format, make_in_run
+from meshwb.workbench.workspace.threats import Threat
 
 FORMAT = 1
 RESULT = "result.json"
@@ -51,11 +53,36 @@ class Provenance(BaseModel):
     victim: str
     victim_digest: str
     """SHA-256 of the checkpoint file."""
+    imitator_digest: str | None = None
+    """SHA-256 of the file of the imitator that the attack worked on."""
     device: str
     versions: dict[str, str]
     created: str
     attack: "Provenance | None" = None
     """For a mesh that was judged again: the run that made it."""
+
+
+class Baseline(BaseModel):
+    """The victim's answers on the clean mesh, where conditions hold."""
+
+    model_config = ConfigDict(frozen=True)
+
+    right_without: bool
+    """Whether it gives the label with no condition."""
+    accuracy: float
+    """The share of fresh draws that get the label under the conditions."""
+
+
+class Judgement(Verdict):
+    """A verdict with all else that summaries need of one mesh. The database has a copy."""
+
+    model_config = ConfigDict(frozen=True, from_attributes=True)
+
+    baseline: Baseline | None = None
+    worst_success: float | None = None
+    """Success at the worst transformation of a dense sweep."""
+    queries: int = 0
+    """Answers that a black-box attack had from the victim, its imitator's training aside."""
 
 
 class Result(BaseModel):
@@ -76,7 +103,11 @@ class Result(BaseModel):
     """Another up axis, where the victim's answers point to one."""
     classes: tuple[str, ...]
     clean_probabilities: tuple[float, ...]
-    verdict: Verdict
+    """Under the conditions, as the verdict is."""
+    verdict: Judgement
+    threat: Threat | None = None
+    """The first release left it out: it knew no conditions."""
+    sweep: Sweep | None = None
     remeshed: bool
     changes: tuple[str, ...]
     """What preparing did to the input."""

@@ -1,0 +1,87 @@
+"""The threat model of a result: what the attack knew and saw, and what the judge then did."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from meshwb.core.transforms.ranges import parse_transforms
+
+
+class Conditions(BaseModel):
+    """What stands between a mesh and the victim: a transformation, a scan, then a defence."""
+
+    model_config = ConfigDict(frozen=True)
+
+    transform: str | None = None
+    scan: dict[str, Any] | None = None
+    """The simulated scanner's settings."""
+    defense: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.words())
+
+    def words(self) -> list[str]:
+        """A short name for each, such as `rotate-up`, `scan` and `sor`."""
+        return [*filter(None, [self.transform, self.scan is not None and "scan", self.defense])]
+
+
+class Threat(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    attack: str
+    knowledge: str
+    """What the attack had of the victim that it was made for: `white-box` or `black-box`."""
+    imitator: str | None = None
+    robust: str | None = None
+    seen: Conditions = Conditions()
+    """Those that the attack worked through."""
+    judged: Conditions = Conditions()
+    transferred_from: str | None = None
+    """The victim that the attack was made for, where another is the judge."""
+    real_scan: bool = False
+
+    @property
+    def adaptive(self) -> bool | None:
+        """Whether the attack saw the defence that it is judged under. None without a defence."""
+        if not self.judged.defense:
+            return None
+        return self.seen.defense == self.judged.defense and not self.transferred_from
+
+    def rows(self, goal: str, queries: float) -> list[tuple[str, str]]:
+        """Titles and texts, ready to show. `queries` are those that one mesh's attack made."""
+        parts = [goal, self.knowledge]
+        if self.transferred_from:
+            parts[-1] = f"transferred from {self.transferred_from} ({self.knowledge})"
+        if self.imitator:
+            parts.append(f"through the imitator {self.imitator}")
+        if queries or self.imitator:
+            parts.append(f"{queries:,.0f} queries a mesh")
+        rows = {
+            "Threat": ", ".join(filter(None, parts)),
+            "Transformations": self._transformations(),
+            "Scan": self._scan(),
+            "Defence": self._defence(),
+        }
+        return [(title, text) for title, text in rows.items() if text]
+
+    def _transformations(self) -> str:
+        seen, judged = self.seen.transform, self.judged.transform
+        made = f"optimised for {seen} by {self.robust}" if seen else "not optimised for"
+        if not judged:
+            return f"none; {made}" if seen else ""
+        return f"simulated: {', then '.join(map(str, parse_transforms(judged)))}; {made}"
+
+    def _scan(self) -> str:
+        seen, judged = self.seen.scan, self.judged.scan
+        kind = "real" if self.real_scan else "none" if judged is None else "simulated"
+        if seen is None:
+            return "" if kind == "none" else f"{kind}; not optimised for"
+        return f"{kind}; optimised for {'it' if seen == judged else 'a simulated scanner'}"
+
+    def _defence(self) -> str:
+        seen, judged = self.seen.defense, self.judged.defense
+        if self.adaptive:
+            return f"{judged}, adaptive: the attack saw it"
+        if judged:
+            return f"{judged}, replayed: the attack did not see it on this victim"
+        return f"none; optimised through {seen}" if seen else ""
