@@ -36,13 +36,25 @@ class Streams:
 
     def uniform(self, *shape: int) -> Tensor:
         """(B, *shape) float32 in [0, 1)."""
+        return (_shift_right(self._next(math.prod(shape)), 40) * 2.0**-24).view(-1, *shape)
+
+    def normal(self, *shape: int) -> Tensor:
+        """(B, *shape) float32 standard normal numbers."""
+        return torch.special.ndtri(self.uniform(*shape).clamp_min(2.0**-25))
+
+    def spawn(self, count: int) -> "Streams":
+        """`count` new streams for each mesh in turn. What they draw does not advance this one."""
+        return Streams(self._next(count).flatten())
+
+    def _next(self, count: int) -> Tensor:
+        """(B, count) long: 64 random bits each."""
         first = self.drawn + 1
-        self.drawn += math.prod(shape)
+        self.drawn += count
         counter = torch.arange(first, self.drawn + 1, device=self.seeds.device)
         state = self.seeds[:, None] + counter * _INCREMENT
         for shift, multiplier in _ROUNDS:
             state = (state ^ _shift_right(state, shift)) * multiplier
-        return (_shift_right(state, 40) * 2.0**-24).view(-1, *shape)
+        return state
 
 
 def _shift_right(state: Tensor, bits: int) -> Tensor:

@@ -27,8 +27,6 @@ from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.struts import Struts
 from meshwb.core.geometry.untangle import untangle
 
-DRAWS = 2
-"""Draws in a step. Two are the fewest that show the margin's noise."""
 EARLY, EARLY_DETAIL = 0.6, 0.5
 """For this share of the first round, the victim may look at this share of its points."""
 MOMENTUM = 0.5
@@ -138,7 +136,8 @@ def _descend(search: _Search, settings: IsoSettings, number: int) -> tuple[Tenso
             cost.follow(meshes)
         terms = cost.terms(meshes)
         detail = EARLY_DETAIL if number == 0 and step <= EARLY * steps else 1.0
-        margins = task.goal.margins(task.victim.rough(detail)(meshes, task.streams, DRAWS))
+        logits = task.victim.rough(detail)(meshes, task.streams, settings.draws)
+        margins = task.goal.margins(logits)
 
         fresh = max(1 - MEMORY, 1 / step)
         variance = variance.lerp(margins.detach().var(1), fresh)

@@ -32,8 +32,13 @@ class Recipe:
     """The settings that its time grows in proportion to."""
     typical_seconds: float | None = None
     """For one mesh on PointNet and one core: the estimate until a workspace has timed a run."""
+    robust_defaults: Settings | None = None
+    """In place of `defaults`, for a run that optimises under transformations."""
     coarsens: bool = True
     """Whether it is handed a coarse copy of a large mesh, where the victim sees only points."""
+
+    def defaults_for(self, robust: bool) -> Settings:
+        return self.robust_defaults if robust and self.robust_defaults else self.defaults
 
 
 def published(defaults: Settings, function: str, **details: Any) -> dict[str, Recipe]:
@@ -52,6 +57,11 @@ class Attack:
     """Whether it works on an imitator of the victim, which its `Task` must then hold."""
     moves_points: bool = False
     """Whether it attacks a cloud and rebuilds the mesh, and so needs a `PointCloudVictim`."""
+
+    @property
+    def takes_robust(self) -> bool:
+        """Whether it follows the victim's gradient on a mesh, which is what `--robust` steers."""
+        return self.knowledge == "white-box" and not self.moves_points
 
     def check_victim(self, name: str, kind: VictimKind, differentiable: bool) -> None:
         if kind not in self.victims:

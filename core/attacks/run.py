@@ -8,7 +8,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import KDTree
 
+from meshwb.core.attacks.maxot import WorstCase
 from meshwb.core.attacks.recipes import CappedSettings, Recipe, Settings
+from meshwb.core.attacks.settings.robust import RobustSettings
 from meshwb.core.attacks.task import AttackFunction, Task
 from meshwb.core.attacks.types import Case, Listener, Proposal
 from meshwb.core.evaluation.metrics import chamfer
@@ -31,6 +33,7 @@ def run_attack(
     cases: Sequence[Case],
     listener: Listener | None = None,
     imitator: Victim | None = None,
+    robust: RobustSettings | None = None,
 ) -> list[Proposal]:
     """Attack the cases as one batch. Each proposal is in its case's own units and position."""
     attack: AttackFunction = pkgutil.resolve_name(recipe.function)
@@ -41,6 +44,7 @@ def run_attack(
         for case in cases
     ]
     task = Task.of(victim, small, listener, imitator)
+    task = task.under(robust) if robust else task
     proposals = []
     for case, used, clean, proposal in zip(
         cases, small, task.meshes, attack(task, settings), strict=True
@@ -51,6 +55,8 @@ def run_attack(
         if isinstance(settings, CappedSettings) and settings.max_chamfer is not None:
             capped = _within(settings.max_chamfer, case.mesh, proposal.mesh)
             proposal = replace(proposal, mesh=capped)
+        if isinstance(task.victim, WorstCase):
+            proposal = replace(proposal, searched=task.victim.search.visited(len(proposals)))
         proposals.append(proposal)
     return proposals
 

@@ -9,10 +9,13 @@ import torch
 from torch import Tensor
 
 from meshwb.core.attacks.goal import Goal
+from meshwb.core.attacks.maxot import Search, WorstCase
+from meshwb.core.attacks.settings.robust import RobustSettings
 from meshwb.core.attacks.types import Case, Listener, Progress, Proposal
 from meshwb.core.geometry.batch import MeshBatch, stacked
 from meshwb.core.geometry.mesh import Floats, Mesh
 from meshwb.core.streams import Streams
+from meshwb.core.transforms.victim import transformed
 from meshwb.core.victims.protocol import Victim
 
 
@@ -76,10 +79,19 @@ class Task:
             _Reporter(meshes, listener) if listener else None,
         )
 
+    def under(self, robust: RobustSettings) -> "Task":
+        """The same task, with a victim that sees every draw transformed."""
+        victim = transformed(self.victim, robust.transform)
+        if robust.method != "eot":
+            search = Search.start(robust, victim.space, self.goal)
+            victim = WorstCase(victim.inner, victim.space, search)
+        return replace(self, victim=victim)
+
     def __getitem__(self, kept: list[int]) -> "Task":
         """The task for some of the meshes, so that each can stop when it is done."""
         return replace(
             self,
+            victim=self.victim[kept] if isinstance(self.victim, WorstCase) else self.victim,
             meshes=[self.meshes[i] for i in kept],
             batch=self.batch[kept],
             goal=self.goal[kept],

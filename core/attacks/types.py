@@ -34,6 +34,8 @@ class Proposal:
     """Vertex sequences (paths, length), to draw on the surface."""
     points: Floats | None = None
     """(N, 3) the cloud that an attack on points moved, in the frame of `mesh`."""
+    searched: Floats | None = None
+    """(n, 2) where MaxOT looked, in order: place on a sweep's axis, and the goal's probability."""
     queries: int = 0
     """Answers that a black-box attack had from the victim, its imitator's training aside."""
 

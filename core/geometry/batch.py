@@ -88,6 +88,17 @@ class MeshBatch:
     def __getitem__(self, rows: list[int]) -> "MeshBatch":
         return MeshBatch(self.vertices[rows], self.topology[rows])
 
+    def repeated(self, count: int) -> "MeshBatch":
+        """Each mesh `count` times in a row."""
+        if count == 1:
+            return self
+        parts = (getattr(self.topology, field.name) for field in fields(Topology))
+        vertices, *rest = (
+            part[:, None].expand(-1, count, *part.shape[1:]).flatten(0, 1)
+            for part in (self.vertices, *parts)
+        )
+        return MeshBatch(vertices, Topology(*rest))
+
     def moved_to(self, vertices: Tensor) -> "MeshBatch":
         """The same topology on other vertices (B, V, 3)."""
         return MeshBatch(vertices, self.topology)

@@ -9,6 +9,7 @@ from meshwb.core.attacks.recipes import DEFAULT_PRESET, Attack, CappedSettings, 
 
 class IsoSettings(CappedSettings):
     steps: int = Field(default=70, ge=1, le=100_000, description="Steps in the first round.")
+    draws: int = Field(default=2, ge=2, le=64, description="Draws of the victim in each step.")
     rounds: int = Field(
         default=5, ge=1, le=20, description="Most rounds. Each further one has half as many steps."
     )
@@ -60,12 +61,14 @@ ISO = Attack(
             IsoSettings(),
             "meshwb.core.attacks.iso:attack",
             typical_seconds=1.5,
+            robust_defaults=IsoSettings(steps=100, draws=4, safety=2.0),
         ),
         "thorough": Recipe(
             "The default with more steps and finer deformations: slower, and subtler",
             IsoSettings(steps=300, handles=320),
             "meshwb.core.attacks.iso:attack",
             typical_seconds=4,
+            robust_defaults=IsoSettings(steps=300, handles=320, draws=4, safety=2.0),
         ),
         "paper": Recipe(
             "The published recipe, with its binary search",

@@ -1,0 +1,1 @@
+"""What the physical world does to a shape before a victim sees it."""

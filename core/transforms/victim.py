@@ -1,0 +1,111 @@
+"""A victim that sees each draw under a transformation."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from meshwb.core.attacks.recipes import VictimKind
+from meshwb.core.geometry.batch import MeshBatch
+from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.streams import Streams
+from meshwb.core.transforms.ranges import check_victim_kind
+from meshwb.core.transforms.space import Space
+from meshwb.core.victims.points import PointCloudVictim, Sampler
+from meshwb.core.victims.protocol import Victim
+
+FEWEST_DRAWS = 32
+"""However steady the victim, the judge needs this many draws of the transformation."""
+
+
+def transformed(victim: Victim, text: str) -> "Transformed":
+    """`victim` under a fresh random transformation, from the ranges in `text`, in each draw."""
+    check_victim_kind(text, "the victim", victim.kind)
+    return Transformed(victim, Space.of(text))
+
+
+@dataclass(frozen=True)
+class Transformed:
+    """Linear maps move the mesh. Cut-outs and jitter act on the cloud, where there is one."""
+
+    inner: Victim
+    space: Space
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.inner.classes
+
+    @property
+    def kind(self) -> VictimKind:
+        return self.inner.kind
+
+    @property
+    def device(self) -> torch.device:
+        return self.inner.device
+
+    @property
+    def draws(self) -> int:
+        return max(self.inner.draws, FEWEST_DRAWS)
+
+    def fitted(self, mesh: Mesh) -> Mesh:
+        return self.inner.fitted(mesh)
+
+    def rough(self, detail: float = 1.0) -> "Transformed":
+        return replace(self, inner=self.inner.rough(detail))
+
+    def __call__(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
+        return self.at(meshes, streams, streams.uniform(draws, len(self.space)))
+
+    def at(self, meshes: MeshBatch, streams: Streams, places: Tensor) -> Tensor:
+        """(B, draws, D) places in the space -> (B, draws, C) logits, one draw at each."""
+        count, draws, _ = places.shape
+        places, streams = places.flatten(0, 1).to(meshes.vertices), streams.spawn(draws)
+        copies, victim = meshes.repeated(draws), self.inner
+        vertices = copies.vertices @ self.space.matrices(places).mT
+        for one, columns in self.space.parts(places):
+            if one.kind == "jitter" and not isinstance(victim, PointCloudVictim):
+                vertices = _jittered(vertices, streams, one.size * columns)
+            elif one.kind in ("jitter", "cutout"):
+                assert isinstance(victim, PointCloudVictim)
+                stage = _Jitter if one.kind == "jitter" else _Cutout
+                victim = replace(victim, sampler=stage(victim.sampler, one.size, columns))
+        return victim(copies.moved_to(vertices), streams).view(count, draws, -1)
+
+
+@dataclass(frozen=True)
+class _Stage:
+    sampler: Sampler
+    size: float
+    places: Tensor
+    """(B, the kind's parameters)"""
+
+
+class _Jitter(_Stage):
+    def __call__(
+        self, meshes: MeshBatch, streams: Streams, draws: int, points: int, exact: bool
+    ) -> Tensor:
+        clouds = self.sampler(meshes, streams, draws, points, exact)
+        return _jittered(clouds, streams, self.size * self.places)
+
+
+class _Cutout(_Stage):
+    """Draws too many points, and drops those nearest to a point of the surface."""
+
+    def __call__(
+        self, meshes: MeshBatch, streams: Streams, draws: int, points: int, exact: bool
+    ) -> Tensor:
+        clouds = self.sampler(meshes, streams, draws, math.ceil(points / (1 - self.size)), exact)
+        with torch.no_grad():
+            aim = clouds.amin(1).lerp(clouds.amax(1), self.places.flip(1))[:, None]
+            nearest = (clouds - aim).square().sum(2, keepdim=True).argmin(1, keepdim=True)
+            distances = (clouds - clouds.take_along_dim(nearest, 1)).square().sum(2)
+            kept = distances.topk(points).indices.sort().values
+        return clouds.take_along_dim(kept[:, :, None], 1)
+
+
+def _jittered(points: Tensor, streams: Streams, deviations: Tensor) -> Tensor:
+    """(B, N, 3), (B, 1) in radii -> (B, N, 3), whatever the padding."""
+    centres = (points.amin(1, keepdim=True) + points.amax(1, keepdim=True)) / 2
+    radii = (points - centres).detach().norm(dim=2).amax(1, keepdim=True)
+    return points + (deviations * radii)[:, :, None] * streams.spawn(1).normal(*points.shape[1:])
