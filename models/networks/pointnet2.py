@@ -17,12 +17,9 @@ from meshwb.models.networks.primitives import ball_members, farthest_points, tak
 class Abstraction(nn.Module):
     """Three layers on the position and features of each point of a group, and their maximum."""
 
-    def __init__(self, scope: str, *widths: int) -> None:
+    def __init__(self, *layers: Layer) -> None:
         super().__init__()
-        self.first, self.second, self.third = (
-            Layer(*sizes, f"{scope}.mlp_convs.{number}", f"{scope}.mlp_bns.{number}", kernel_axes=2)
-            for number, sizes in enumerate(pairwise(widths))
-        )
+        self.first, self.second, self.third = layers
 
     def of_balls(self, rows: Tensor, centres: Tensor, members: Tensor, exact: bool) -> Tensor:
         """(B, N, 3 + K) rows, (B, S, 3) centres, (B, S, k) members -> (B, S, 3 + C) rows.
@@ -48,14 +45,22 @@ class Abstraction(nn.Module):
         return self.third.pooled(self.second(hidden), exact)
 
 
+def _level(scope: str, *widths: int) -> Abstraction:
+    layers = (
+        Layer(*sizes, f"{scope}.mlp_convs.{number}", f"{scope}.mlp_bns.{number}", kernel_axes=2)
+        for number, sizes in enumerate(pairwise(widths))
+    )
+    return Abstraction(*layers)
+
+
 class PointNet2(Network):
     """512 balls of radius 0.2, 128 balls of radius 0.4, the whole cloud, and a dense head."""
 
     def __init__(self, classes: int) -> None:
         super().__init__()
-        self.fine = Abstraction("sa1", 3, 64, 64, 128)
-        self.coarse = Abstraction("sa2", 3 + 128, 128, 128, 256)
-        self.whole = Abstraction("sa3", 3 + 256, 256, 512, 1024)
+        self.fine = _level("sa1", 3, 64, 64, 128)
+        self.coarse = _level("sa2", 3 + 128, 128, 128, 256)
+        self.whole = _level("sa3", 3 + 256, 256, 512, 1024)
         self.head = head(
             Layer(1024, 512, "fc1", "bn1"),
             Layer(512, 256, "fc2", "bn2"),

@@ -38,7 +38,7 @@ class Channels:
         """
         groups, size, depth = rows.shape
         if not on_cpu(rows):
-            quick = not exact and size > depth and _has_bfloat16(rows)
+            quick = not exact and size > depth and has_bfloat16(rows)
             parts = [self._compare(r, quick) for (r,) in _chunks(size * len(self.weight), rows)]
             values, chosen = map(torch.cat, zip(*parts, strict=True))
             return values, chosen
@@ -163,7 +163,7 @@ def strongest_neighbours(values: Tensor, neighbours: Tensor) -> Tensor:
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear`, but in bfloat16 for a wide `weight` that a CPU with it is training."""
     learning = weight.requires_grad and torch.is_grad_enabled() and weight.dtype == torch.float32
-    if not (learning and weight.shape[1] >= 64 and rows.is_cpu and _has_bfloat16(rows)):
+    if not (learning and weight.shape[1] >= 64 and rows.is_cpu and has_bfloat16(rows)):
         return functional.linear(rows, weight, bias)
     mapped = functional.linear(rows.bfloat16(), weight.bfloat16()).float()
     return mapped if bias is None else mapped.add_(bias)
@@ -180,7 +180,7 @@ def flat_indices(indices: Tensor, size: int) -> Tensor:
     return indices + torch.arange(0, len(indices) * size, size, device=indices.device)[:, None]
 
 
-def _has_bfloat16(tensor: Tensor) -> bool:
+def has_bfloat16(tensor: Tensor) -> bool:
     if tensor.is_cpu:
         return "+avx512bf16" in tiles.FEATURES
     return tensor.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
