@@ -14,13 +14,15 @@ from safetensors import SafetensorError, safe_open
 from meshwb.core.attacks.recipes import VictimKind
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.mesh import Mesh
-from meshwb.core.geometry.preparation import UpAxis, from_z_up
-from meshwb.models.layouts import Architecture, recognise
+from meshwb.core.geometry.preparation import MOST_FACES, UpAxis, from_z_up
+from meshwb.models.layouts import ON_MESHES, Architecture, recognise
 
 FORMAT = 1
 SUFFIX = ".safetensors"
 SHIPPED = Path(__file__).parent / "weights"
 MOST_POINTS = 16_384
+
+Size = Literal["compact", "published"]
 
 _MODELNET40 = """airplane bathtub bed bench bookshelf bottle bowl car chair cone cup curtain desk
 door dresser flower_pot glass_box guitar keyboard lamp laptop mantel monitor night_stand person
@@ -62,6 +64,13 @@ class Card(BaseModel):
     normalisation: Literal["ball", "cube"] = "ball"
     neighbours: int = Field(default=20, ge=1, le=256)
     """DGCNN's k, which its weights do not tell."""
+    size: Size = "published"
+    differences: str = ""
+    """How it differs from the published network."""
+    faces: int | None = Field(default=None, ge=4, le=MOST_FACES)
+    """Of a typical training mesh. Networks on meshes have this, and no others."""
+    options: dict[str, int | float | str] = {}
+    """What else its own architecture must know, and its weights do not tell."""
     data: str = ""
     """What it was trained on or imported from, with the credit for that."""
     command: str = ""
@@ -72,7 +81,12 @@ class Card(BaseModel):
 
     @property
     def kind(self) -> VictimKind:
-        return "points"
+        return "mesh" if self.architecture in ON_MESHES else "points"
+
+    @property
+    def takes(self) -> str:
+        """Its input, such as `1,024 points` or `500 faces`."""
+        return f"{self.faces:,} faces" if self.faces else f"{self.points:,} points"
 
     @property
     def differentiable(self) -> bool:
@@ -176,6 +190,8 @@ def read_card(path: Path) -> Card:
     stated, shapes = read_header(path)
     architecture = recognise(path, shapes).architecture
     needed = {"classes": "classes", "axes": "up axis", "normalisation": "normalisation"}
+    if architecture in ON_MESHES:
+        needed = {"classes": "classes", "axes": "up axis", "faces": "face count"}
     if missing := [words for field, words in needed.items() if field not in stated]:
         raise InputError(path, f"does not state its {' or '.join(missing)}; {_IMPORT_IT}")
     return make_card(path, **{**stated, "name": path.stem, "architecture": architecture})

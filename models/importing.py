@@ -113,9 +113,9 @@ def _same_up(first: Sequence[int], second: Sequence[int]) -> bool:
     return all(a == b for a, b in zip(first, second, strict=True) if abs(a) == 3)
 
 
-def _clouds(examples: Examples, points: int, purpose: str) -> Tensor:
+def _clouds(examples: Examples, points: int, purpose: str) -> list[Tensor]:
     for number, (mesh, label) in enumerate(examples, start=1):
         if not mesh.area > 0:
             raise InputError(f"labelled mesh {number} ({label})", "has no area")
     seeded = ((mesh, derive_seed(purpose, mesh.digest)) for mesh, _ in examples)
-    return torch.stack([sample_cloud(mesh, points, seed) for mesh, seed in seeded])
+    return [sample_cloud(mesh, points, seed) for mesh, seed in seeded]

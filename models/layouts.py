@@ -8,7 +8,11 @@ from typing import Literal, TypeVar
 
 from meshwb.core.errors import InputError
 
-Architecture = Literal["pointnet", "pointnet2", "dgcnn"]
+Architecture = Literal[
+    "pointnet", "pointnet2", "dgcnn", "meshwalker", "meshcnn", "pdmeshnet", "meshnet", "chebynet"
+]
+ON_POINTS: tuple[Architecture, ...] = ("pointnet", "pointnet2", "dgcnn")
+ON_MESHES: tuple[Architecture, ...] = ("meshwalker", "meshcnn", "pdmeshnet", "meshnet", "chebynet")
 Value = TypeVar("Value")
 
 _WRAPPERS = re.compile(r"^((module|model|_orig_mod)\.)+")
@@ -22,7 +26,7 @@ class Layout:
     title: str
     architecture: Architecture
     telltale: str
-    """A key that no layout after this one has: the weight of a layer that reads the points."""
+    """A key that no layout after this one has: the weight of a layer that reads the input."""
     renames: tuple[tuple[str, str], ...] = ()
     """Patterns and replacements that lead to the keys of `Network.weights`."""
     deep: bool = False
@@ -71,6 +75,11 @@ LAYOUTS = (
             (r"^(linear\d)\.0\.", r"\1."),
         ),
     ),
+    Layout("MeshWalker", "meshwalker", "embed.0.weight"),
+    Layout("MeshCNN (ranahanocka)", "meshcnn", "conv0.conv0.conv.weight"),
+    Layout("PD-MeshNet (MIT-SPARK)", "pdmeshnet", "block0.conv.conv0._dual_layer.weight"),
+    Layout("MeshNet (iMoonLab)", "meshnet", "spatial_descriptor.spatial_mlp.0.weight"),
+    Layout("ChebyNet", "chebynet", "chebconv_0.weight"),
 )
 
 _REFUSED = {
@@ -88,7 +97,7 @@ def recognise(source: Path, shapes: Mapping[str, tuple[int, ...]]) -> Layout:
             raise InputError(source, f"is {what}")
     for layout in LAYOUTS:
         if layout.telltale in shapes:
-            if layout.architecture != "dgcnn" and shapes[layout.telltale][1:2] == (6,):
+            if "pointnet" in layout.architecture and shapes[layout.telltale][1:2] == (6,):
                 raise InputError(
                     source, f"is a {layout.title} that needs normals as well as points"
                 )

@@ -1,5 +1,6 @@
 """From a model's file to a victim."""
 
+import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from meshwb.core.errors import InputError
+from meshwb.core.victims.meshes import MeshVictim
 from meshwb.core.victims.points import PointCloudVictim
 from meshwb.models.cards import Card, read_card
 from meshwb.models.checkpoints import read_checkpoint
@@ -16,12 +18,22 @@ from meshwb.models.networks.dgcnn import DGCNN
 from meshwb.models.networks.layers import Network
 from meshwb.models.networks.pointnet import PointNet
 from meshwb.models.networks.pointnet2 import PointNet2
+from meshwb.models.networks.surfaces import MeshNetwork
 
 _FEWEST_POINTS = 256
 """PointNet has no neighbourhoods, so a cloud this thin still looks much the same to it."""
 
+_MESH_NETWORKS = {
+    "meshwalker": "MeshWalker",
+    "meshcnn": "MeshCNN",
+    "pdmeshnet": "PDMeshNet",
+    "meshnet": "MeshNet",
+    "chebynet": "ChebyNet",
+}
+"""Each is in the module of its architecture's name, which is imported only when it is needed."""
 
-def load_victim(path: Path, device: torch.device | str = "cpu") -> PointCloudVictim:
+
+def load_victim(path: Path, device: torch.device | str = "cpu") -> PointCloudVictim | MeshVictim:
     card = read_card(path)
     tensors, _ = read_checkpoint(path)
     return make_victim(path, tensors, card, torch.device(device))
@@ -29,25 +41,55 @@ def load_victim(path: Path, device: torch.device | str = "cpu") -> PointCloudVic
 
 def make_victim(
     source: Path, tensors: Mapping[str, Tensor], card: Card, device: torch.device
-) -> PointCloudVictim:
-    """The victim with these tensors, which may be in any known layout and must fit it exactly."""
-    layout = recognise(source, shapes_of(tensors))
-    tensors = layout.renamed(tensors)
-    outputs = class_count(source, tensors)
-    if outputs != len(card.classes):
-        raise InputError(source, f"scores {outputs} classes, but {len(card.classes)} are named")
-    with torch.random.fork_rng([]):
-        network = _network(layout, shapes_of(tensors), card)
-    _check_fit(source, layout, tensors, shapes_of(network.weights()))
+) -> PointCloudVictim | MeshVictim:
+    network = restored(source, tensors, card).frozen().to(device)
+    if isinstance(network, MeshNetwork):
+        assert card.faces is not None
+        return MeshVictim(network, card.classes, device, card.faces, card.axes, network.template)
     return PointCloudVictim(
-        network.load_weights(tensors).frozen().to(device),
+        network,
         card.classes,
         device,
         points=card.points,
         axes=card.axes,
         normalisation=card.normalisation,
-        fewest_points=_FEWEST_POINTS if layout.architecture == "pointnet" else None,
+        fewest_points=_FEWEST_POINTS if card.architecture == "pointnet" else None,
     )
+
+
+def restored(source: Path, tensors: Mapping[str, Tensor], card: Card) -> Network | MeshNetwork:
+    """The network with these tensors, which may be in any known layout and must fit it exactly."""
+    layout = recognise(source, shapes_of(tensors))
+    tensors = layout.renamed(tensors)
+    if card.kind == "points" and (outputs := class_count(source, tensors)) != len(card.classes):
+        raise InputError(source, f"scores {outputs} classes, but {len(card.classes)} are named")
+    with torch.random.fork_rng([]):
+        if layout.architecture == "pointnet":
+            network: Network | MeshNetwork = PointNet(
+                len(card.classes),
+                input_transform="feat.stn.conv1.weight" in tensors,
+                feature_transform="feat.fstn.conv1.weight" in tensors,
+                deep=layout.deep,
+            )
+        else:
+            network = untrained(card)
+    _check_fit(source, layout, tensors, network.weights())
+    return network.load_weights(tensors)
+
+
+def untrained(card: Card) -> Network | MeshNetwork:
+    """The network that a card describes, with weights from torch's generator."""
+    if card.kind == "mesh":
+        return mesh_network(card.architecture)(card)
+    if card.architecture == "dgcnn":
+        return DGCNN(len(card.classes), neighbours=card.neighbours)
+    return (PointNet2 if card.architecture == "pointnet2" else PointNet)(len(card.classes))
+
+
+def mesh_network(architecture: str) -> type[MeshNetwork]:
+    place = f"meshwb.models.networks.{architecture}:{_MESH_NETWORKS[architecture]}"
+    network: type[MeshNetwork] = pkgutil.resolve_name(place)
+    return network
 
 
 def shapes_of(tensors: Mapping[str, Tensor]) -> dict[str, tuple[int, ...]]:
@@ -63,26 +105,13 @@ def class_count(source: Path, renamed: Mapping[str, Tensor]) -> int:
     )
 
 
-def _network(layout: Layout, shapes: Mapping[str, tuple[int, ...]], card: Card) -> Network:
-    if layout.architecture == "pointnet2":
-        return PointNet2(len(card.classes))
-    if layout.architecture == "dgcnn":
-        return DGCNN(len(card.classes), neighbours=card.neighbours)
-    return PointNet(
-        len(card.classes),
-        input_transform="feat.stn.conv1.weight" in shapes,
-        feature_transform="feat.fstn.conv1.weight" in shapes,
-        deep=layout.deep,
-    )
-
-
 def _check_fit(
     source: Path,
     layout: Layout,
     tensors: Mapping[str, Tensor],
-    wanted: Mapping[str, tuple[int, ...]],
+    own: Mapping[str, Tensor],
 ) -> None:
-    found = shapes_of(tensors)
+    found, wanted = shapes_of(tensors), shapes_of(own)
     faults = {
         "lacks {}": {key: shape for key, shape in wanted.items() if key not in found},
         "also holds {}": {key: shape for key, shape in found.items() if key not in wanted},
@@ -90,15 +119,18 @@ def _check_fit(
             key: shape for key, shape in found.items() if wanted.get(key, shape) != shape
         },
         "has {} with impossible values": {
-            key: found[key] for key, tensor in tensors.items() if not _sound(key, tensor)
+            key: found[key]
+            for key, tensor in tensors.items()
+            if key in own and not _sound(key, tensor, own[key])
         },
     }
     if causes := [words.format(listing(keys)) for words, keys in faults.items() if keys]:
         raise InputError(source, f"looks like a {layout.title}, but {', and '.join(causes)}")
 
 
-def _sound(key: str, tensor: Tensor) -> bool:
-    if not tensor.is_floating_point() or tensor.layout != torch.strided or tensor.is_meta:
+def _sound(key: str, tensor: Tensor, own: Tensor) -> bool:
+    same_kind = tensor.is_floating_point() == own.is_floating_point()
+    if not same_kind or tensor.layout != torch.strided or tensor.is_meta:
         return False
     values = tensor.detach().float().numpy()
     return bool(np.isfinite(values).all() and (not key.endswith("_var") or (values >= 0).all()))

@@ -44,7 +44,7 @@ def oriented(
 
     def trial(candidate: PointCloudVictim, clouds: int) -> tuple[Tensor, bool]:
         rows = order[:clouds]
-        scores = log_probabilities(replace(candidate, exact=False), points[rows])
+        scores = log_probabilities(replace(candidate, exact=False), [points[row] for row in rows])
         hits = scores.argmax(dim=1) == labels[rows]
         likelihood = scores.gather(1, labels[rows, None])[:, 0].clamp_min(_FLOOR)
         return likelihood, bool(hits.float().mean() >= 0.5)

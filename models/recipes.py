@@ -3,13 +3,27 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from meshwb.core.attacks.recipes import Settings
-from meshwb.core.geometry.preparation import UpAxis
-from meshwb.models.cards import MOST_POINTS
-from meshwb.models.layouts import Architecture
+from meshwb.core.geometry.preparation import LEAST_FACES, MOST_FACES, UpAxis
+from meshwb.models.cards import MOST_POINTS, Size
+from meshwb.models.layouts import ON_MESHES, Architecture
+
+_FOR_POINTS, _FOR_MESHES = {"points"}, {"size", "faces", "noise", "turn"}
+_SINCE_FORMAT_1 = {"label_smoothing", "start", *_FOR_MESHES}
+"""Settings that the first checkpoints did not have. At their defaults they name no new run."""
+
+_USUAL: dict[str, dict[str, Any]] = {
+    "meshwalker": {"epochs": 400},
+    "meshcnn": {"epochs": 150, "batch_size": 16, "learning_rate": 0.005, "label_smoothing": 0.1},
+    "pdmeshnet": {"epochs": 150, "batch_size": 16, "learning_rate": 0.005, "label_smoothing": 0.1},
+    "meshnet": {"epochs": 40, "batch_size": 16, "learning_rate": 0.004, "label_smoothing": 0.1},
+    "chebynet": {"epochs": 40, "batch_size": 16, "turn": "any"},
+}
+"""Where an architecture's defaults differ from those of the fields."""
 
 
 class TrainSettings(Settings):
@@ -32,11 +46,62 @@ class TrainSettings(Settings):
         default=0.0, ge=0, lt=1, description="The share of each label spread over all classes."
     )
     start: Path | None = Field(
-        default=None, description="A model of the same classes to train on from. Default: none."
+        default=None,
+        description="A model to train on from, by name or path. Default: random weights.",
     )
     up: UpAxis = Field(default="z", description="The axis that points up in the data.")
     seed: int = Field(default=0, ge=0, description="Decides every random draw.")
     credit: str = Field(default="", description="Whose data this is, for the model's card.")
+    size: Size = Field(default="compact", description="The published network, or one for CPUs.")
+    faces: int | None = Field(
+        default=None,
+        ge=LEAST_FACES,
+        le=MOST_FACES,
+        description="Remesh to this many faces. Default: keep meshes as they are prepared.",
+    )
+    noise: float = Field(
+        default=0.04,
+        ge=0,
+        le=1,
+        description="The largest random shift of a mesh's vertices: its RMS, in the unit ball.",
+    )
+    turn: Literal["none", "up", "any"] = Field(
+        default="none", description="Turn each mesh at random: about the up axis, or about any."
+    )
+
+    @classmethod
+    def defaults_for(cls, architecture: str) -> dict[str, Any]:
+        """The settings that an architecture takes, but for `data`, each with its default."""
+        usual = {name: field.default for name, field in cls.model_fields.items()}
+        usual |= _USUAL.get(architecture, {})
+        return {name: usual[name] for name in usual if name not in {"data", *_idle(architecture)}}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_usual(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return _USUAL.get(str(given.get("architecture")), {}) | given
+
+    @model_validator(mode="after")
+    def _all_in_use(self) -> Self:
+        for name in sorted(_idle(self.architecture) & self._changed()):
+            raise ValueError(f"{self.architecture} has no setting {name}")
+        return self
+
+    def _changed(self) -> set[str]:
+        return set(self.model_dump(exclude_defaults=True))
+
+    def recipe(self) -> str:
+        """All that decides the course of a run, but for its data."""
+        unused = _SINCE_FORMAT_1 - self._changed()
+        return self.model_dump_json(exclude={"data", "test_data", "credit", *unused})
+
+
+def _idle(architecture: str) -> set[str]:
+    if architecture == "chebynet":
+        return {*_FOR_POINTS, "faces"}
+    return _FOR_POINTS if architecture in ON_MESHES else _FOR_MESHES
 
 
 @dataclass(frozen=True)
@@ -49,7 +114,6 @@ class TrainProgress:
     step: int
     """Steps done. It stays 0, and `loss` and `accuracy` with it, while meshes are being read."""
     steps: int
-    points: int
     loss: float
     accuracy: float
     """On the augmented training shapes since the last report, as `loss` is."""

@@ -4,9 +4,10 @@ import torch
 from safetensors.torch import load_file
 
 from meshwb.core.errors import InputError
-from meshwb.models import training
+from meshwb.models import clouds, learning
 from meshwb.models.cards import read_card
 from meshwb.models.clouds import training_and_test
+from meshwb.models.layouts import ON_POINTS
 from meshwb.models.loading import load_victim
 from meshwb.models.recipes import TrainSettings
 from meshwb.models.training import train
@@ -34,7 +35,7 @@ def sets(settings):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("architecture", training.NETWORKS)
+@pytest.mark.parametrize("architecture", ON_POINTS)
 def test_it_learns_and_stores_what_it_measured(tmp_path, architecture, device):
     """25 shapes in batches of 8 leave one over."""
     test = shapes(12, seed=1)
@@ -67,7 +68,7 @@ def stop_at(step):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_stopped_run_ends_as_an_unbroken_one(tmp_path, monkeypatch, device):
-    monkeypatch.setattr(training, "SECONDS_BETWEEN_REPORTS", 0)
+    monkeypatch.setattr(learning, "SECONDS_BETWEEN_REPORTS", 0)
     settings, work, events = settings_for(tmp_path), tmp_path / "work", []
     whole, broken = tmp_path / "whole.safetensors", tmp_path / "broken.safetensors"
     train(settings, whole, work, device)
@@ -82,13 +83,14 @@ def test_a_stopped_run_ends_as_an_unbroken_one(tmp_path, monkeypatch, device):
     assert broken.read_bytes() == whole.read_bytes()
 
 
-def test_early_steps_use_fewer_points(tmp_path):
-    arrays, events = shapes(6), []
+def test_early_steps_use_fewer_points(tmp_path, monkeypatch):
+    arrays, sizes, augmented = shapes(6), [], clouds._augmented
+    monkeypatch.setattr(clouds, "_augmented", lambda *a: sizes.append(a[1]) or augmented(*a))
     arrays["points"] = np.tile(arrays["points"], (1, 16, 1))
     settings = settings_for(tmp_path, arrays, points=512, epochs=4)
     state = torch.get_rng_state()
-    train(settings, tmp_path / "m.safetensors", tmp_path, "cpu", events.append)
-    assert [event.points for event in events] == [128, 128, 256, 512]
+    train(settings, tmp_path / "m.safetensors", tmp_path, "cpu")
+    assert sizes == [128, 128, 256, 512, 512]  # the last settles the batch norms
     assert torch.equal(torch.get_rng_state(), state)
 
 
@@ -104,7 +106,7 @@ def test_a_model_that_predicts_one_class_says_so(tmp_path):
 def test_held_out_shapes_are_not_trained_on(tmp_path):
     kept, held = sets(settings_for(tmp_path, shapes(60)))
     assert (len(kept.labels), sorted(held.labels)) == (54, sorted([*EXTENTS] * 2))
-    assert torch.cdist(kept.points.flatten(1), held.points.flatten(1)).min() > 0.1
+    assert torch.cdist(*(torch.stack(part.items).flatten(1) for part in (kept, held))).min() > 0.1
 
 
 def test_test_classes_are_matched_by_name_and_points_are_turned_z_up(tmp_path):
@@ -114,7 +116,7 @@ def test_test_classes_are_matched_by_name_and_points_are_turned_z_up(tmp_path):
     lying = arrays["points"][:, :, [0, 2, 1]] * [1, 1, -1]
     turned, _ = sets(settings_for(tmp_path, {"points": lying, "labels": names}, up="y"))
     assert turned.labels == upright.labels
-    torch.testing.assert_close(turned.points, upright.points)
+    torch.testing.assert_close(turned.items, upright.items)
 
 
 def test_a_folder_of_meshes_trains_and_lists_what_it_left_out(tmp_path):

@@ -1,0 +1,137 @@
+"""Labelled meshes, made fit for a network, and how it learns them."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import median_low
+from typing import NoReturn
+
+import torch
+from torch import Tensor
+
+from meshwb.core.data.files import read_mesh
+from meshwb.core.errors import InputError, MeshwbError
+from meshwb.core.geometry.batch import MeshBatch
+from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.geometry.preparation import MOST_FACES, PrepareSettings, to_z_up
+from meshwb.core.geometry.prepare import prepare
+from meshwb.core.streams import Streams
+from meshwb.core.victims.meshes import as_seen, conforming, fit
+from meshwb.models.cards import Card
+from meshwb.models.learning import Lesson, accuracy_of
+from meshwb.models.networks.surfaces import MeshNetwork
+from meshwb.models.recipes import TrainSettings
+from meshwb.models.shapes import Shapes, divided, read_sets
+
+Preparer = Callable[[Path, PrepareSettings], Mesh]
+"""A file's mesh, prepared. A caller that keeps prepared meshes can give its own."""
+
+STRETCH = 1.15
+"""The largest factor by which augmentation scales an axis."""
+
+
+def prepare_afresh(path: Path, settings: PrepareSettings) -> Mesh:
+    mesh = read_mesh(path)
+    try:
+        return prepare(mesh, settings).mesh
+    except MeshwbError as error:
+        raise InputError(path, str(error)) from error
+
+
+def training_and_test(
+    settings: TrainSettings, on_mesh: Callable[[], None], preparer: Preparer = prepare_afresh
+) -> tuple[Shapes[Mesh], Shapes[Mesh]]:
+    """Two sets of meshes that the network can take, with no shape in common.
+
+    `on_mesh` is called before each mesh is read, and before it is fitted.
+    """
+    posed = settings.architecture == "chebynet"
+    preparation = PrepareSettings()
+    if settings.faces is not None:
+        preparation = PrepareSettings(remesh="always", faces=settings.faces)
+
+    def read(path: Path) -> Mesh:
+        on_mesh()
+        mesh = read_mesh(path) if posed else preparer(path, preparation)
+        if not 0 < mesh.area < math.inf:
+            raise InputError(path, "has no area")
+        return to_z_up(mesh, settings.up)
+
+    def refuse(path: Path) -> NoReturn:
+        raise InputError(path, f"holds points, but {settings.architecture} learns from meshes")
+
+    data, test_data = settings.data, settings.test_data
+    training, test = read_sets(data, test_data, read, refuse)
+    faces = typical_faces(training.items)
+    template = _shared(data, training.items).faces if posed else None
+
+    def fitted(mesh: Mesh) -> Mesh:
+        on_mesh()
+        return fit(mesh, faces) if template is None else conforming(mesh, template)
+
+    training = training.converted(data, fitted)
+    test = test and test.converted(test_data or data, fitted)
+    return divided(data, test_data, training, test, settings.seed, _same)
+
+
+def typical_faces(meshes: Sequence[Mesh]) -> int:
+    return min(median_low(len(mesh.faces) for mesh in meshes), MOST_FACES)
+
+
+def mesh_lesson(
+    network: MeshNetwork,
+    card: Card,
+    settings: TrainSettings,
+    meshes: Sequence[Mesh],
+    labels: Tensor,
+) -> Lesson:
+    """The network's own loss on augmented `meshes`, against their `labels` (n,)."""
+    meshes = [mesh.in_unit_ball() for mesh in meshes]
+
+    def lesson(rows: Tensor, progress: float) -> tuple[Tensor, Tensor]:
+        batch = MeshBatch.of([meshes[row] for row in rows.tolist()], labels.device)
+        batch = as_seen(augmented(batch, settings.noise, settings.turn), card.axes)
+        streams = Streams(torch.randint(2**62, rows.shape).to(labels.device))
+        loss, logits = network.loss(batch, streams, labels[rows], settings.label_smoothing)
+        return loss, accuracy_of(logits, labels[rows])
+
+    return lesson
+
+
+def augmented(meshes: MeshBatch, noise: float, turn: str = "none") -> MeshBatch:
+    """Meshes in the unit ball, stretched, turned, and shaken by an RMS shift of up to `noise`."""
+    vertices, own = meshes.vertices, meshes.topology.vertex_mask[..., None].bool()
+    vertices = vertices * STRETCH ** (2 * torch.rand_like(vertices[:, :1]) - 1)
+    if turn != "none":
+        vertices = vertices @ _turns(len(meshes), turn == "up").to(vertices)
+    deviation = noise / math.sqrt(3) * torch.rand_like(vertices[:, :1, :1])
+    vertices = vertices + deviation * torch.randn_like(vertices)
+    return meshes.moved_to(torch.where(own, vertices, vertices[:, :1]))
+
+
+def _turns(count: int, upright: bool) -> Tensor:
+    """(count, 3, 3) uniformly random rotations, from unit quaternions."""
+    quaternions = torch.randn(count, 4)
+    if upright:
+        quaternions[:, 1:3] = 0
+    real, axis = (quaternions / quaternions.norm(dim=1, keepdim=True)).split([1, 3], dim=1)
+    skew = torch.linalg.cross(axis[:, None].expand(-1, 3, 3), torch.eye(3).expand(count, 3, 3))
+    return torch.eye(3) + 2 * real[..., None] * skew + 2 * skew @ skew
+
+
+def _shared(source: Path, meshes: Sequence[Mesh]) -> Mesh:
+    """A mesh with the faces that most have."""
+    keys = [hash(mesh.edges.ends.tobytes()) for mesh in meshes]
+    key, count = Counter(keys).most_common(1)[0]
+    if 2 * count <= len(meshes):
+        raise InputError(
+            source,
+            f"has no faces that more than {count:,} of its {len(meshes):,} meshes share, "
+            "but chebynet takes only poses of one mesh, such as SMAL's",
+        )
+    return meshes[keys.index(key)]
+
+
+def _same(first: Mesh, second: Mesh) -> bool:
+    return first.digest == second.digest

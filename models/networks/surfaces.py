@@ -1,0 +1,81 @@
+"""What the networks on faces, edges and walks have in common."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from meshwb.core.geometry.batch import MeshBatch
+from meshwb.core.geometry.mesh import Indices, Mesh
+from meshwb.core.streams import Streams
+from meshwb.models.cards import Card
+from meshwb.models.recipes import TrainSettings
+
+
+class MeshNetwork(nn.Module):
+    """Built from a card alone. It is given closed manifolds, each in its unit ball.
+
+    A network with nothing random in it defines `logits`. Another overrides `forward` and `draws`.
+    """
+
+    COMPACT: ClassVar[str]
+    """How the compact size differs from the published one, for the card."""
+
+    draws = 1
+    """How many draws the judge takes."""
+
+    def __init__(self, card: Card) -> None:
+        super().__init__()
+
+    @classmethod
+    def described(cls, settings: TrainSettings, meshes: Sequence[Mesh]) -> dict[str, Any]:
+        """The fields that this network adds to its card, when it is to learn these meshes."""
+        return {"differences": cls.COMPACT if settings.size == "compact" else ""}
+
+    def adapt(self, meshes: Sequence[Mesh]) -> None:
+        """Before training, take what it needs from the training meshes, such as statistics."""
+
+    @property
+    def template(self) -> Indices | None:
+        """(F, 3) the faces that every mesh must have, if it takes no others."""
+        return None
+
+    def logits(self, meshes: MeshBatch) -> Tensor:
+        """(B, C)"""
+        raise NotImplementedError
+
+    def forward(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
+        """(B, draws, C) logits."""
+        return self.logits(meshes)[:, None].expand(-1, draws, -1)
+
+    def loss(
+        self, meshes: MeshBatch, streams: Streams, labels: Tensor, smoothing: float
+    ) -> tuple[Tensor, Tensor]:
+        """The loss to train on, and the (B, C) logits that tell the accuracy."""
+        logits = self(meshes, streams)[:, 0]
+        return functional.cross_entropy(logits, labels, label_smoothing=smoothing), logits
+
+    def rough(self, detail: float) -> Self:
+        """See `Victim.rough`."""
+        return self
+
+    def protocol(self) -> str:
+        """How an answer is formed, for the card. Empty where there is only one way."""
+        return ""
+
+    def weights(self) -> dict[str, Tensor]:
+        """Views of every tensor, under the names that they are stored with."""
+        tensors = self.state_dict().items()
+        return {key: tensor for key, tensor in tensors if not key.endswith("num_batches_tracked")}
+
+    @torch.no_grad()
+    def load_weights(self, weights: Mapping[str, Tensor]) -> Self:
+        for key, tensor in self.weights().items():
+            tensor.copy_(weights[key])
+        return self
+
+    def frozen(self) -> Self:
+        """Make this a victim, with gradients for the vertices alone."""
+        return self.eval().requires_grad_(False)
