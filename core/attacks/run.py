@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import KDTree
 
+from meshwb.core.attacks.budget import shrunk
 from meshwb.core.attacks.maxot import WorstCase
 from meshwb.core.attacks.recipes import CappedSettings, Recipe, Settings
 from meshwb.core.attacks.settings.robust import RobustSettings
@@ -17,7 +18,6 @@ from meshwb.core.evaluation.metrics import chamfer
 from meshwb.core.geometry.coarse import carry_back
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.remesh import remesh
-from meshwb.core.geometry.untangle import untangle
 from meshwb.core.victims.protocol import Victim
 
 MOST_FACES, COARSE_FACES = 6000, 4000
@@ -85,11 +85,5 @@ def _on_full_mesh(full: Mesh, coarse: Mesh, proposal: Proposal) -> Proposal:
 
 def _within(cap: float, clean: Mesh, attacked: Mesh) -> Mesh:
     """Shrink the deformation until its Chamfer distance is under `cap`."""
-    for _ in range(20):
-        distance = chamfer(clean, attacked)
-        if distance <= _UNDER_CAP * cap:
-            return attacked
-        scale = 0.995 * math.sqrt(_UNDER_CAP * cap / distance)
-        shift = scale * (attacked.vertices - clean.vertices)
-        attacked = untangle(clean, clean.moved_to(clean.vertices + shift))
-    return clean
+    limit = math.sqrt(_UNDER_CAP * cap)
+    return shrunk(clean, attacked, lambda mesh: math.sqrt(chamfer(clean, mesh)), limit)
