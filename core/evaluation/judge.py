@@ -14,7 +14,7 @@ from meshwb.core.evaluation.metrics import distortion
 from meshwb.core.evaluation.verdict import Answers, Verdict
 from meshwb.core.geometry.batch import MeshBatch, similar_sizes
 from meshwb.core.geometry.mesh import Floats, Mesh
-from meshwb.core.geometry.sampling import sample_points, subsets
+from meshwb.core.geometry.sampling import subsets
 from meshwb.core.parallel import each
 from meshwb.core.streams import Streams
 from meshwb.core.victims.points import PointCloudVictim, whole_surface
@@ -66,9 +66,9 @@ def decisive_points(victim: Victim, case: Case, mesh: Mesh) -> tuple[Floats, Flo
     streams = Streams.of([case.seed], "show", victim.device)
     batch = MeshBatch.of([mesh.in_unit_ball()], victim.device)
     with torch.enable_grad():
-        cloud = sample_points(batch, streams, victim.points).contiguous().requires_grad_()
+        cloud = victim.sampler(batch, streams, 1, victim.points, True).contiguous().requires_grad_()
         goal = Goal.of([case], len(victim.classes), victim.device)
-        odds = goal.log_odds(victim.classify(cloud)[:, None])
+        odds = goal.log_odds(victim.classify(cloud, streams)[:, None])
         influence = torch.autograd.grad(odds.sum(), cloud)[0][0].norm(dim=1)
     centre, radius = mesh.ball
     points = cloud[0].detach().cpu().double().numpy() * radius + centre
@@ -92,7 +92,7 @@ def _as_points(victim: Victim, case: Case, cloud: Floats) -> Answers | None:
 
     def ask(draws: int) -> Tensor:
         chosen = subsets(streams, len(points), draws, victim.points)[0]
-        return victim.classify(points[chosen])[None]
+        return victim.classify(points[chosen], streams)[None]
 
     return _answers(case, _in_parts(ask, victim.draws)[0])
 
