@@ -1,46 +1,33 @@
-"""A network that reads random walks, as a victim or as an imitator."""
+"""What an attack may know of a network that reads random walks."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
-import torch
 from torch import Tensor
 
-from meshwb.core.attacks.recipes import VictimKind
+from meshwb.core.errors import InputError
 from meshwb.core.geometry.batch import MeshBatch
-from meshwb.core.geometry.mesh import Mesh
-from meshwb.core.geometry.walks import draw_walks
 from meshwb.core.streams import Streams
+from meshwb.core.victims.meshes import MeshVictim
+from meshwb.core.victims.protocol import Victim
 
 
-class WalkNetwork(Protocol):
-    def __call__(self, meshes: MeshBatch, walks: Tensor) -> Tensor:
-        """Vertices (B, draws, count, length) -> (B, draws, C) logits, one for each set of walks."""
+@runtime_checkable
+class Walker(Protocol):
+    def walk(self, meshes: MeshBatch, streams: Streams, draws: int) -> Tensor:
+        """(B, draws, walks, length) the vertices of as many walks as make one answer."""
+        ...
+
+    def read(self, meshes: MeshBatch, walks: Tensor) -> Tensor:
+        """(B, draws, walks, length) of any number and length -> (B, draws, C) logits."""
         ...
 
 
-@dataclass(frozen=True)
-class WalkVictim:
-    """One draw is `walks` fresh walks of `length` vertices, which give one answer together."""
-
-    network: WalkNetwork
-    classes: tuple[str, ...]
-    device: torch.device
-    walks: int
-    length: int
-    kind: VictimKind = "mesh"
-    draws: int = 4
-
-    def fitted(self, mesh: Mesh) -> Mesh:
-        return mesh
-
-    def __call__(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
-        return self.network(meshes, self.walk(meshes, streams, draws))
-
-    def walk(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
-        """(B, draws, walks, length) vertices."""
-        walks = draw_walks(meshes, streams, draws * self.walks, self.length)
-        return walks.unflatten(1, (draws, self.walks))
-
-    def rough(self, detail: float = 1.0) -> "WalkVictim":
-        return self
+def walker_of(imitator: Victim | None, victim: Victim) -> Walker:
+    """The network of an imitator that can stand in for `victim`."""
+    if not (isinstance(imitator, MeshVictim) and isinstance(imitator.network, Walker)):
+        raise InputError("walk", "needs an imitator of the victim; `meshwb imitate` trains one")
+    if imitator is victim:
+        raise InputError("walk", "cannot take the victim as its own imitator; `gradient` does that")
+    if imitator.classes != victim.classes:
+        raise InputError("the imitator", "has other classes than the victim")
+    return imitator.network

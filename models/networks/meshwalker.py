@@ -1,0 +1,135 @@
+"""MeshWalker (Lahav and Tal, 2020): recurrent layers that classify one random walk at a time.
+
+A mesh's answer is the mean of the probabilities of many walks. Single walks score far lower.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import median_low
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from meshwb.core.geometry.batch import MeshBatch
+from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.geometry.walks import draw_walks
+from meshwb.core.streams import Streams
+from meshwb.models.cards import Card
+from meshwb.models.networks import steps
+from meshwb.models.networks.walkers import WalkNetwork, WalkOptions
+from meshwb.models.recipes import TrainSettings
+
+_CHANNELS = {"xyz": 3, "dxdydz": 3, "invariant": steps.INVARIANTS, "upright": 9}
+_COMPACT_STEPS, _COMPACT_WALKS = 64, 16
+_UPRIGHT_COVER = 0.4
+"""The share of a mesh's vertices that an upright walk is as long as."""
+_COMPACT_FEATURES = {
+    "invariant": "distances and angles along the walk, which no rotation changes",
+    "upright": "the position, normal and move at one vertex in every few",
+}
+
+
+class MeshWalker(WalkNetwork):
+    COMPACT = (
+        "Linear layers of 64 and 64 with no instance norm, and two GRUs of 128. "
+        "It learns from every step of a walk but the first quarter, and in place of bare "
+        "coordinates it reads"
+    )
+
+    def __init__(self, card: Card) -> None:
+        super().__init__(card)
+        self.published = card.size == "published"
+        channels = _CHANNELS[self.options.features]
+        widths = (128, 256, 1024, 1024, 512) if self.published else (64, 64, 128, 128)
+        self.standardise = nn.Identity() if self.published else nn.BatchNorm1d(channels)
+        self.embed = nn.Sequential()
+        for inputs, outputs in pairwise((channels, *widths[:2])):
+            norm = _WalkNorm(outputs) if self.published else nn.Identity()
+            self.embed.extend([nn.Linear(inputs, outputs), norm, nn.ReLU()])
+        self.memory = nn.ModuleList(nn.GRU(*sizes) for sizes in pairwise(widths[1:]))
+        self.scores = nn.Linear(widths[-1], len(card.classes))
+
+    @classmethod
+    def described(cls, settings: TrainSettings, meshes: Sequence[Mesh]) -> dict[str, Any]:
+        """Meshes that may lie any way round get SHREC11's recipe, and others ModelNet's."""
+        turned, compact = settings.turn == "any", settings.size == "compact"
+        if compact and turned:
+            length = steps.LEAD + _COMPACT_STEPS
+            options = WalkOptions(features="invariant", walks=_COMPACT_WALKS, length=length)
+        elif compact:
+            vertices = median_low(len(mesh.vertices) for mesh in meshes)
+            stride = min(math.ceil(_UPRIGHT_COVER * vertices / _COMPACT_STEPS), 32)
+            length = stride * _COMPACT_STEPS + 1
+            options = WalkOptions(
+                features="upright", walks=_COMPACT_WALKS, length=length, stride=stride
+            )
+        elif turned:
+            options = WalkOptions(features="dxdydz", walks=16, length=101)
+        else:
+            options = WalkOptions(features="xyz", walks=64, length=801)
+        differences = f"{cls.COMPACT} {_COMPACT_FEATURES[options.features]}." if compact else ""
+        return {"differences": differences, "options": options.model_dump()}
+
+    def protocol(self) -> str:
+        walks, length = self.draws * self.options.walks, self.options.length
+        return f"probabilities averaged over {walks} walks of {length} vertices"
+
+    def read(self, meshes: MeshBatch, walks: Tensor) -> Tensor:
+        single = self.scores(self._states(meshes, walks)[-1]).log_softmax(1)
+        return single.unflatten(0, walks.shape[:3]).logsumexp(2) - math.log(walks.shape[2])
+
+    def loss(
+        self, meshes: MeshBatch, streams: Streams, labels: Tensor, smoothing: float
+    ) -> tuple[Tensor, Tensor]:
+        """Each walk is scored alone, so the accuracy in training is that of single walks."""
+        count = 1 if self.published else 2
+        walks = draw_walks(meshes, streams, count, self.options.length)
+        with self.quickly(meshes.vertices):
+            states = self._states(meshes, walks)
+            logits = self.scores(states[-1 if self.published else len(states) // 4 :]).float()
+        wanted = labels.repeat_interleave(count).repeat(len(logits))
+        loss = functional.cross_entropy(logits.flatten(0, 1), wanted, label_smoothing=smoothing)
+        return loss, logits[-1, ::count]
+
+    def _states(self, meshes: MeshBatch, walks: Tensor) -> Tensor:
+        """(B, ..., length) -> (steps, N, width) the last layer's state after each step."""
+        with torch.autocast("cpu", enabled=False):
+            features = self._features(meshes, walks)
+            features = self.standardise(features.flatten(1)[None]).view_as(features)
+        states: Tensor = self.embed(features.permute(1, 2, 0).contiguous())
+        for layer in self.memory:
+            states = layer(states)[0]
+        return states
+
+    def _features(self, meshes: MeshBatch, walks: Tensor) -> Tensor:
+        """(B, ..., length) -> (channels, steps, N)"""
+        where = steps.places(walks[..., :: self.options.stride], meshes.vertices.shape[1])
+        kind = self.options.features
+        if kind in ("xyz", "dxdydz"):
+            points = steps.along(_in_cube(meshes).mT, where)[:, 1:]
+            return points[:, 1:] if kind == "xyz" else 100 * points.diff(dim=1)
+        meshes = steps.standardised(meshes)
+        points = steps.along(meshes.vertices.mT, where)
+        if kind == "invariant":
+            return steps.invariants(points)
+        normals = steps.along(steps.vertex_normals(meshes), where[1:])
+        return torch.cat([points[:, 1:], normals, points.diff(dim=1)])
+
+
+class _WalkNorm(nn.InstanceNorm1d):
+    """Normalises each channel of (steps, N, channels) over its walk."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, eps=1e-3, affine=True)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.permute(1, 2, 0)).permute(2, 0, 1)
+
+
+def _in_cube(meshes: MeshBatch) -> Tensor:
+    """(B, V, 3) scaled so that the bounding box's longest side is 2, about the vertices' mean."""
+    low, high = meshes.vertices.amin(1), meshes.vertices.amax(1)
+    return 2 * (meshes.vertices - steps.vertex_mean(meshes)) / (high - low).amax(1)[:, None, None]

@@ -1,0 +1,69 @@
+"""What MeshWalker and the imitators have in common."""
+
+from typing import Literal, Self
+
+import torch
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from torch import Tensor, nn
+
+from meshwb.core.errors import InputError
+from meshwb.core.geometry.batch import MeshBatch
+from meshwb.core.geometry.walks import draw_walks
+from meshwb.core.streams import Streams
+from meshwb.models.cards import Card
+from meshwb.models.networks.primitives import has_bfloat16
+from meshwb.models.networks.steps import LEAD
+from meshwb.models.networks.surfaces import MeshNetwork
+
+
+class WalkOptions(BaseModel):
+    """A walk network's `Card.options`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    features: Literal["xyz", "dxdydz", "invariant", "upright"]
+    walks: int = Field(ge=1, le=1024)
+    """In one answer."""
+    length: int = Field(gt=LEAD, le=10_000)
+    """Vertices in a walk."""
+    stride: int = Field(default=1, ge=1)
+    """Of these, one in so many is read."""
+
+
+class WalkNetwork(MeshNetwork):
+    """A subclass defines `read`."""
+
+    draws = 4
+
+    def __init__(self, card: Card) -> None:
+        super().__init__(card)
+        try:
+            self.options = WalkOptions.model_validate(card.options)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(card.name, f"bad {first['loc'][0]}: {first['msg']}") from None
+
+    def forward(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
+        return self.read(meshes, self.walk(meshes, streams, draws))
+
+    def walk(self, meshes: MeshBatch, streams: Streams, draws: int) -> Tensor:
+        """(B, draws, walks, length) vertices."""
+        walks = draw_walks(meshes, streams, draws * self.options.walks, self.options.length)
+        return walks.unflatten(1, (draws, -1))
+
+    def read(self, meshes: MeshBatch, walks: Tensor) -> Tensor:
+        """(B, draws, walks, length) -> (B, draws, C) logits."""
+        raise NotImplementedError
+
+    def train(self, mode: bool = True) -> Self:
+        """cuDNN differentiates a recurrent layer only in training mode, which changes no answer."""
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, nn.RNNBase):
+                module.train()
+        return self
+
+    def quickly(self, like: Tensor) -> torch.autocast:
+        """A context in which a CPU that has bfloat16 trains in it."""
+        enabled = self.training and like.is_cpu and like.dtype == torch.float32
+        return torch.autocast("cpu", torch.bfloat16, enabled and has_bfloat16(like))
