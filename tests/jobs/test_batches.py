@@ -14,9 +14,9 @@ from meshwb.workbench.workspace.store import Workspace
 from tests.jobs.support import finished, queue, write_egg
 
 WORKER = """
-from meshwb.workbench.jobs import processes, scheduler, supervisor
+from meshwb.workbench.jobs import processes, station, supervisor
 from meshwb.workbench.workspace.store import Workspace
-scheduler.BATCH_PATIENCE = 1000
+station.BATCH_PATIENCE = 1000
 processes.start_fork_server()
 supervisor.serve(Workspace.open(), cores=1, idle=0, devices={"cpu": 1, "cpu:0": 8})
 """

@@ -22,6 +22,7 @@ from meshwb.workbench.cli import (
     runs,
     upkeep,
     view,
+    worker,
 )
 from meshwb.workbench.cli.common import BAD_INPUT, FAILED, WorkspaceOption, say
 from meshwb.workbench.cli.help import use_plain_help
@@ -42,7 +43,7 @@ PANELS: dict[str, list[Callable[..., None]]] = {
     ],
     "Results": [results.results, view.view, results.export, results.diff, results.log],
     "Meshes and models": [meshes.inspect, meshes.predict],
-    "Upkeep": [upkeep.doctor, upkeep.disk, upkeep.sessions, upkeep.worker],
+    "Upkeep": [upkeep.doctor, upkeep.disk, upkeep.sessions, worker.worker],
 }
 for panel, commands in PANELS.items():
     for command in commands:

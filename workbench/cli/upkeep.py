@@ -1,13 +1,11 @@
-"""Looking after a workspace: `doctor`, `disk`, `sessions` and `worker`."""
+"""Looking after a workspace: `doctor`, `disk` and `sessions`."""
 
-import signal
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 from rich.filesize import decimal
 
-from meshwb.core.errors import MeshwbError
 from meshwb.workbench.cli.common import (
     FAILED,
     JsonOption,
@@ -19,7 +17,6 @@ from meshwb.workbench.cli.common import (
     print_table,
     say,
 )
-from meshwb.workbench.jobs import launch
 from meshwb.workbench.jobs.doctor import diagnose
 from meshwb.workbench.jobs.queue import list_runs
 from meshwb.workbench.workspace.disk import disk_use, free_space, size_of
@@ -89,38 +86,3 @@ def sessions(
         print_table(None, ([name] for name in names))
     else:
         say("No sessions are saved.")
-
-
-def worker(
-    ctx: typer.Context,
-    processes: Annotated[
-        int | None, typer.Option(min=1, help="CPU cores to use. Default: all that it may.")
-    ] = None,
-    idle: Annotated[
-        float | None,
-        typer.Option(
-            min=0, metavar="SECONDS", help="End after so long without work; inf is never."
-        ),
-    ] = None,
-    stop: Annotated[
-        bool, typer.Option("--stop", help="End the running worker instead. No result is lost.")
-    ] = False,
-    workspace: WorkspaceOption = None,
-) -> None:
-    """Run the worker in the foreground, as a batch job would. Otherwise it starts by itself."""
-    here = open_workspace(ctx, workspace)
-    if stop:
-        say("The worker has stopped." if launch.stop_worker(here) else "No worker is running.")
-        return
-    from meshwb.workbench.jobs.processes import exit_on, start_fork_server
-    from meshwb.workbench.jobs.supervisor import serve
-
-    with launch.worker_lock(here) as lock:
-        if lock is None:
-            raise MeshwbError("this workspace has a worker; `meshwb worker --stop` ends it")
-        cores = processes or launch.default_processes()
-        say(f"Working on {here.root} with {cores} core{'s' * (cores > 1)}.")
-        exit_on(signal.SIGTERM, signal.SIGHUP)
-        start_fork_server()
-        serve(here, cores, launch.idle_seconds() if idle is None else idle)
-    launch.revive(here)

@@ -34,6 +34,8 @@ PROCESS_MEMORY = 2**29
 class WorkerStatus(BaseModel):
     pid: int
     host: str
+    on_cluster: bool = False
+    """Whether it hands the work to a cluster. The sums below then cover all its machines."""
     processes: int = 0
     memory: int = 0
     """Bytes of main memory that the worker and its processes use."""
@@ -145,6 +147,20 @@ def stop_worker(workspace: Workspace) -> bool:
     while (now := worker_status(workspace)) and now.pid == worker.pid:
         time.sleep(0.05)
     return True
+
+
+@contextmanager
+def sole_worker(workspace: Workspace, take_over: bool = False) -> Iterator[None]:
+    """Be the workspace's worker. With `take_over`, one that works on this machine gives way."""
+    while True:
+        with worker_lock(workspace) as lock:
+            if lock is not None:
+                yield
+                return
+        other = worker_status(workspace)
+        if not take_over or (other and other.on_cluster):
+            raise MeshwbError("this workspace has a worker; `meshwb worker --stop` ends it")
+        stop_worker(workspace)
 
 
 def revive(workspace: Workspace) -> bool:

@@ -7,12 +7,15 @@ from meshwb.workbench.jobs.queue import Item, ItemState, Run
 from meshwb.workbench.workspace.library import Findings
 from meshwb.workbench.workspace.results import Result
 
+CPU = "cpu"
+
 Stage = Literal["prepare", "attack", "judge", "evaluate", "train", "cache", "survey"]
 
 FIRST_STAGE: dict[str, Stage] = {
     "attack": "prepare",
     "evaluate": "evaluate",
     "train": "train",
+    "imitate": "train",
     "prepare": "cache",
     "survey": "survey",
 }
@@ -63,6 +66,14 @@ class Fault:
     kind: Literal["error", "memory", "crash", "kill", "victim", "storage"]
     """Every other item of the run would meet the last two as well."""
     cause: str
+    trace: str | None = None
+    """Where an unforeseen error arose, for the worker's log."""
 
 
 Reply = list[Onward | Ending] | Fault
+
+
+def storage_fault(run: Run, error: OSError) -> Fault:
+    place = error.filename or "the workspace or the --out folder"
+    advice = f"once that is mended, `meshwb retry {run.id}` goes on"
+    return Fault("storage", f"cannot write to {place}: {error.strerror or error}; {advice}")

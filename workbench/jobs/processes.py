@@ -13,6 +13,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing import forkserver
+from multiprocessing.connection import Connection
 from typing import Any
 
 from meshwb.core.errors import MeshwbError
@@ -46,31 +47,15 @@ def exit_on(*numbers: signal.Signals) -> None:
             signal.signal(number, lambda *_: sys.exit())
 
 
-def _enter(*arguments: Any) -> None:
-    pkgutil.resolve_name(f"{RUNNER}:serve")(*arguments)
+def _enter(entry: str, *arguments: Any) -> None:
+    pkgutil.resolve_name(entry)(*arguments)
 
 
 class Process:
     """One that answers orders, one at a time, for as long as it lives."""
 
-    def __init__(self, workspace: object, device: str) -> None:
-        self.device = device
-        self.device_memory = _context.RawValue("q", 0)
-        for _ in range(STARTS):  # a fork server that was killed is replaced on the next try
-            self.connection, theirs = _context.Pipe()
-            self._process = _context.Process(
-                target=_enter, args=(workspace, device, theirs, self.device_memory)
-            )
-            with theirs, suppress(OSError, EOFError):
-                self._process.start()
-                return
-            time.sleep(START_PAUSE)
-        raise MeshwbError("the worker cannot start a process; see `meshwb log`")
-
-    @property
-    def pid(self) -> int:
-        assert self._process.pid is not None
-        return self._process.pid
+    def __init__(self, device: str, connection: Connection) -> None:
+        self.device, self.connection = device, connection
 
     def send(self, message: object) -> None:
         with suppress(OSError):  # its death shows when its answer is read
@@ -83,6 +68,24 @@ class Process:
         except (EOFError, OSError):
             return None
 
+
+class LocalProcess(Process):
+    """One on this machine, which calls `entry` with `place` and then as `runner.serve` expects."""
+
+    def __init__(self, place: object, device: str, entry: str = f"{RUNNER}:serve") -> None:
+        self.device_memory = _context.RawValue("q", 0)
+        for _ in range(STARTS):  # a fork server that was killed is replaced on the next try
+            ours, theirs = _context.Pipe()
+            self._process = _context.Process(
+                target=_enter, args=(entry, place, device, theirs, self.device_memory)
+            )
+            with theirs, suppress(OSError, EOFError):
+                self._process.start()
+                super().__init__(device, ours)
+                return
+            time.sleep(START_PAUSE)
+        raise MeshwbError("the worker cannot start a process; see `meshwb log`")
+
     def bury(self) -> int | None:
         """A dead process's exit status, if it is known: below zero, the signal that killed it."""
         self.connection.close()
@@ -90,8 +93,9 @@ class Process:
         return None if self._process.exitcode == LOST else self._process.exitcode
 
     def send_signal(self, number: signal.Signals) -> None:
+        assert self._process.pid is not None
         with suppress(ProcessLookupError):
-            os.kill(self.pid, number)
+            os.kill(self._process.pid, number)
 
     def ends_by(self, deadline: float) -> bool:
         while self.connection.poll(max(0.0, deadline - time.monotonic())):
@@ -100,13 +104,12 @@ class Process:
         return False
 
 
-def stop(processes: Sequence[Process]) -> None:
-    """Ask them all to end, and kill those that do not."""
-    left = processes
+def stop(processes: Sequence[LocalProcess]) -> list[int | None]:
+    """Ask those that live to end, kill those that do not, and give what `bury` does."""
+    left = [process for process in processes if not process.ends_by(0)]
     for force in (signal.SIGTERM, signal.SIGKILL):
         for process in left:
             process.send_signal(force)
         deadline = time.monotonic() + GRACE
         left = [process for process in left if not process.ends_by(deadline)]
-    for process in processes:
-        process.bury()
+    return [process.bury() for process in processes]

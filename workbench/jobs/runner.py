@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pickle
+import re
 import signal
 import threading
 import traceback
@@ -10,20 +11,23 @@ from collections.abc import Callable
 from contextlib import suppress
 from ctypes import c_longlong
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection
+from typing import Any
 
 import torch
 
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.core.geometry.batch import batch_size
-from meshwb.workbench.jobs.messages import Ending, Fault, Onward, Order, Reply, Stage
+from meshwb.workbench.jobs.messages import Ending, Fault, Onward, Order, Reply, Stage, storage_fault
 from meshwb.workbench.jobs.processes import exit_on
 from meshwb.workbench.jobs.stages import attack, cache, evaluate, survey, train
 from meshwb.workbench.jobs.stages.context import Context, VictimError
-from meshwb.workbench.workspace.live import append_log
 from meshwb.workbench.workspace.store import Workspace
 
 WATCH_SECONDS = 2.0
+NO_MEMORY = re.compile("out of memory|_ALLOC_FAILED|can't allocate memory")
+"""How CUDA, cuBLAS and torch's CPU allocator word it, in errors of no class of their own."""
 
 _ONE_AT_A_TIME: dict[Stage, Callable[..., Onward | Ending]] = {
     "prepare": attack.prepare,
@@ -43,6 +47,12 @@ def devices() -> dict[str, int]:
 
 
 def serve(workspace: Workspace, device: str, connection: Connection, memory: c_longlong) -> None:
+    attend(partial(answer, workspace), device, connection, memory)
+
+
+def attend(
+    respond: Callable[[Any], Reply], device: str, connection: Connection, memory: c_longlong
+) -> None:
     exit_on(signal.SIGTERM)
     threading.Thread(target=_watch, args=(device, memory), daemon=True).start()
     if device.startswith("cuda"):
@@ -51,7 +61,7 @@ def serve(workspace: Workspace, device: str, connection: Connection, memory: c_l
     with suppress(EOFError, ConnectionError):
         while True:
             order = connection.recv()
-            connection.send(answer(workspace, order) if order else devices())
+            connection.send(respond(order) if order else devices())
 
 
 def _watch(device: str, memory: c_longlong) -> None:
@@ -79,18 +89,15 @@ def answer(workspace: Workspace, order: Order) -> Reply:
             replace(each, load=pickle.dumps(each.load)) if isinstance(each, Onward) else each
             for each in answers
         ]
-    except (torch.OutOfMemoryError, MemoryError):
-        return Fault("memory", f"out of memory on {order.device}")
     except VictimError as error:
         return Fault("victim", str(error))
     except OSError as error:  # trouble with an input is an InputError, so this is with an output
-        place = error.filename or "the workspace or the --out folder"
-        advice = f"once that is mended, `meshwb retry {order.run.id}` goes on"
-        return Fault("storage", f"cannot write to {place}: {error.strerror or error}; {advice}")
+        return storage_fault(order.run, error)
     except MeshwbError as error:
         if isinstance(error, InputError) and order.stage != "attack":
             return [Ending("refused", str(error))]
         return Fault("error", str(error))
     except Exception as error:
-        append_log(workspace, None, f"run {order.run.id}: {traceback.format_exc()}")
-        return Fault("error", f"{type(error).__name__}: {error}")
+        if isinstance(error, torch.OutOfMemoryError | MemoryError) or NO_MEMORY.search(str(error)):
+            return Fault("memory", f"out of memory on {order.device}")
+        return Fault("error", f"{type(error).__name__}: {error}", traceback.format_exc())

@@ -27,6 +27,8 @@ from meshwb.workbench.workspace.store import check_format, file_stamp
 
 FORMAT = 1
 VICTIM_SUFFIX = ".victim"
+RECORDS_VARIABLE = "MESHWB_NODE_PLUGINS"
+"""Set in each process of a cluster's node, to a folder for the records that came from the home."""
 
 
 class VictimRecord(BaseModel):
@@ -77,7 +79,7 @@ def code_digest(files: Iterable[Path]) -> str:
 
 
 def _folder() -> Path:
-    return user_config_path("meshwb") / "plugins"
+    return Path(os.environ.get(RECORDS_VARIABLE) or user_config_path("meshwb") / "plugins")
 
 
 def _record_of(file: Path) -> Path:

@@ -1,0 +1,90 @@
+"""`meshwb worker`: the worker in the foreground, on this machine or for a cluster."""
+
+import signal
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from meshwb.core.errors import InputError, MeshwbError
+from meshwb.workbench.cli.common import WorkspaceOption, open_workspace, say
+from meshwb.workbench.jobs import launch
+from meshwb.workbench.workspace.live import append_log
+from meshwb.workbench.workspace.store import Workspace
+
+
+def _pem(what: str) -> Any:
+    return typer.Option(metavar="FILE", help=f"For a tls:// scheduler: {what}, in PEM.")
+
+
+def worker(
+    ctx: typer.Context,
+    processes: Annotated[
+        int | None, typer.Option(min=1, help="CPU cores to use. Default: all that it may.")
+    ] = None,
+    idle: Annotated[
+        float | None,
+        typer.Option(
+            min=0, metavar="SECONDS", help="End after so long without work; inf is never."
+        ),
+    ] = None,
+    stop: Annotated[
+        bool, typer.Option("--stop", help="End the running worker instead. No result is lost.")
+    ] = False,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Hand the work to this Dask scheduler's workers."),
+    ] = None,
+    tls_ca_file: Annotated[Path | None, _pem("the cluster's certificate authority")] = None,
+    tls_cert: Annotated[Path | None, _pem("this machine's certificate")] = None,
+    tls_key: Annotated[Path | None, _pem("that certificate's private key")] = None,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Run the worker in the foreground, as a batch job would. Otherwise it starts by itself."""
+    here = open_workspace(ctx, workspace)
+    if stop:
+        say("The worker has stopped." if launch.stop_worker(here) else "No worker is running.")
+        return
+    from meshwb.workbench.jobs.processes import exit_on
+
+    exit_on(signal.SIGTERM, signal.SIGHUP)
+    idle = launch.idle_seconds() if idle is None else idle
+    if scheduler is None:
+        if tls_ca_file or tls_cert or tls_key:
+            raise InputError("--scheduler", "is needed with the TLS options")
+        _work_here(here, processes or launch.default_processes(), idle)
+    elif processes:
+        raise InputError("--processes", "on a cluster, `dask worker --nthreads` gives the cores")
+    else:
+        _work_on_cluster(here, scheduler, idle, tls_ca_file, tls_cert, tls_key)
+    launch.revive(here)
+
+
+def _work_here(workspace: Workspace, cores: int, idle: float) -> None:
+    from meshwb.workbench.jobs.processes import start_fork_server
+    from meshwb.workbench.jobs.supervisor import serve
+
+    with launch.sole_worker(workspace):
+        say(f"Working on {workspace.root} with {cores} core{'s' * (cores > 1)}.")
+        start_fork_server()
+        serve(workspace, cores, idle)
+
+
+def _work_on_cluster(workspace: Workspace, address: str, idle: float, *pems: Path | None) -> None:
+    if not find_spec("distributed"):
+        raise MeshwbError("--scheduler needs Dask: install meshwb with its extra, meshwb[cluster]")
+    from meshwb.workbench.cluster.joining import Credentials, join
+    from meshwb.workbench.jobs.messages import CPU
+    from meshwb.workbench.jobs.supervisor import serve
+
+    def tell(news: str) -> None:
+        append_log(workspace, None, news)
+        say(news)
+
+    with (
+        join(workspace, address, Credentials(*pems), tell) as cluster,
+        launch.sole_worker(workspace, take_over=True),
+    ):
+        say(f"Working on {workspace.root} with the workers of {address}, as they join.")
+        serve(workspace, 0, idle, {CPU: 1}, cluster)

@@ -1,0 +1,39 @@
+"""The life of a process on a node: that of any other, in a mirror of the workspace."""
+
+import os
+import tempfile
+from ctypes import c_longlong
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from meshwb.core.errors import InputError
+from meshwb.workbench.cluster.mirror import Mirror
+from meshwb.workbench.cluster.plugins import Kit, install
+from meshwb.workbench.jobs.messages import Ending, Fault, Order, Reply, storage_fault
+from meshwb.workbench.jobs.runner import answer, attend
+from meshwb.workbench.plugins.records import RECORDS_VARIABLE
+
+
+def serve(scratch: Path, device: str, connection: Connection, memory: c_longlong) -> None:
+    os.environ[RECORDS_VARIABLE] = tempfile.mkdtemp(dir=scratch)
+
+    def respond(errand: tuple[Path, list[Kit], Order]) -> Reply:
+        home, kits, order = errand
+        try:
+            install(mirror := Mirror(scratch, home, connection), kits)
+        except InputError as error:
+            return Fault("victim", str(error))
+        except OSError as error:
+            return storage_fault(order.run, error)
+        if isinstance(reply := answer(mirror, order), Fault):
+            told = reply.cause if reply.kind == "storage" else mirror.in_home_terms(reply.cause)
+            return replace(reply, cause=told)
+        return [
+            replace(each, cause=mirror.in_home_terms(each.cause))
+            if isinstance(each, Ending) and each.cause
+            else each
+            for each in reply
+        ]
+
+    attend(respond, device, connection, memory)

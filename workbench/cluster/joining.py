@@ -1,0 +1,168 @@
+"""The connection to a Dask scheduler, and who of its workers takes part."""
+
+import logging
+import resource
+import ssl
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from distributed import Client, Security
+
+from meshwb.core.data.source import blaming
+from meshwb.core.errors import InputError, MeshwbError
+from meshwb.workbench.cluster import tasks
+from meshwb.workbench.cluster.remote import RemoteMachine
+from meshwb.workbench.jobs.machines import ClusterLostError, Machine
+from meshwb.workbench.jobs.messages import CPU
+from meshwb.workbench.workspace.store import Workspace
+
+CONNECT_SECONDS = 30.0
+ROLL_CALL_SECONDS = 0.5
+CHECK_IN_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """PEM files for TLS. Without any, Dask's own configuration holds."""
+
+    ca_file: Path | None = None
+    cert: Path | None = None
+    key: Path | None = None
+
+
+def _security(address: str, credentials: Credentials) -> tuple[str, Security]:
+    """The address in full, and what to connect to it with."""
+    given = [file for file in vars(credentials).values() if file]
+    address = address.strip()
+    address = address if "://" in address else f"{'tls' if given else 'tcp'}://{address}"
+    try:
+        parts = urlsplit(address)
+        valid = parts.scheme in ("tcp", "tls") and parts.hostname and parts.port
+    except ValueError:
+        valid = False
+    if not valid:
+        raise InputError(f"--scheduler {address}", "must be tcp://HOST:PORT or tls://HOST:PORT")
+    if given and parts.scheme != "tls":
+        raise InputError(f"--scheduler {address}", "is not encrypted: with TLS, it starts tls://")
+    for file in given:
+        with blaming(file):
+            file.read_bytes()
+    files = {
+        "tls_ca_file": credentials.ca_file,
+        "tls_client_cert": credentials.cert,
+        "tls_client_key": credentials.key,
+    }
+    security = Security(**{name: str(file) for name, file in files.items() if file})
+    try:
+        context = security.get_connection_args("client")["ssl_context"]
+    except ssl.SSLError as error:
+        names = ", ".join(map(str, given))
+        raise InputError(names, "must be PEM certificates, and the key of --tls-cert") from error
+    if parts.scheme == "tls" and not context:
+        raise InputError(f"--scheduler {address}", "needs --tls-ca-file, --tls-cert and --tls-key")
+    return f"{parts.scheme}://{parts.netloc}", security
+
+
+class DaskCluster:
+    """Enlists workers as they come, and lets them go. `tell` hears of both, in other threads."""
+
+    def __init__(
+        self, workspace: Workspace, client: Client, address: str, tell: Callable[[str], None]
+    ) -> None:
+        self._workspace, self._client, self._address, self._tell = workspace, client, address, tell
+        self._edition = tasks.edition()
+        self._members: dict[str, RemoteMachine] = {}
+        self._refused: set[str] = set()
+        self._closing = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._watcher.start()
+
+    def machines(self) -> Sequence[Machine]:
+        if self._client.status != "running" or not self._watcher.is_alive():
+            raise ClusterLostError(
+                f"lost the Dask scheduler at {self._address}. Finished results are kept and the "
+                "rest stays queued: start `meshwb worker` again to go on"
+            )
+        members = list(self._members.values())
+        return [each for each in members if each.devices and not each.lost.is_set()]
+
+    def close(self) -> None:
+        self._closing.set()
+        for machine in list(self._members.values()):
+            if machine.devices and self._client.status == "running":
+                with suppress(MeshwbError):
+                    machine.call("dismiss")
+            machine.lost.set()
+
+    def _watch(self) -> None:
+        with suppress(OSError, RuntimeError):  # the scheduler is gone, which `machines` reports
+            while not self._closing.is_set():
+                self._roll_call(self._client.nthreads())
+                self._closing.wait(ROLL_CALL_SECONDS)
+
+    def _roll_call(self, threads: dict[str, int]) -> None:
+        self._refused &= threads.keys()
+        for address, machine in list(self._members.items()):
+            if address not in threads or machine.lost.is_set():
+                machine.give_up()
+                del self._members[address]
+        for address in threads.keys() - self._members.keys() - self._refused:
+            machine = RemoteMachine(self._workspace, self._client, address, threads[address])
+            self._members[address] = machine
+            threading.Thread(target=self._attend, args=(machine,), daemon=True).start()
+
+    def _attend(self, machine: RemoteMachine) -> None:
+        """One worker's whole stay."""
+        try:
+            machine.enlist(self._edition)
+        except MeshwbError as error:
+            self._refused.add(machine.address)
+            machine.lost.set()
+            self._report(f"The worker at {machine.address} is refused: {error}.")
+            return
+        cores = f"{machine.cores} core{'s' * (machine.cores > 1)}"
+        means = ", ".join([cores, *(name for name in machine.devices if name != CPU)])
+        self._report(f"The worker at {machine.address} joins, with {means}.")
+        with suppress(MeshwbError):
+            while not machine.lost.wait(CHECK_IN_SECONDS):
+                machine.check_in()
+        self._report(f"The worker at {machine.address} is lost; others take up its work.")
+
+    def _report(self, news: str) -> None:
+        if not self._closing.is_set() and self._client.status == "running":
+            self._tell(news)
+
+
+@contextmanager
+def join(
+    workspace: Workspace, address: str, credentials: Credentials, tell: Callable[[str], None]
+) -> Iterator[DaskCluster]:
+    """Connect to a scheduler. This listens on no port: all traffic passes through that one."""
+    address, security = _security(address, credentials)
+    for name in ("distributed", "tornado", "asyncio"):  # what they would log is reported in words
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    with suppress(ValueError, OSError):  # each core of the cluster takes a few descriptors
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    try:
+        client = Client(
+            address,
+            security=security,
+            timeout=CONNECT_SECONDS,
+            set_as_default=False,
+            direct_to_workers=False,
+        )
+    except (OSError, RuntimeError, ImportError) as error:
+        cause = error.__cause__ or error
+        raise ClusterLostError(f"cannot reach a Dask scheduler at {address}: {cause}") from error
+    cluster = DaskCluster(workspace, client, address, tell)
+    try:
+        yield cluster
+    finally:
+        cluster.close()
+        with suppress(OSError):
+            client.close(timeout=2)
