@@ -50,7 +50,7 @@ def find_meshes(path: Path) -> list[Entry]:
             if not is_mesh_name(path.name):
                 raise InputError(path, f"not a mesh file: those end in {', '.join(MESH_SUFFIXES)}")
             return with_unique_names([file_entry(path)])
-        found = list(_walk(path))
+        found = list(walk(path, MESH_SUFFIXES))
         above = _folders_above(path.resolve(), flat=not any(folders for folders, _ in found))
     if not found:
         raise InputError(path, f"holds no mesh files, which end in {', '.join(MESH_SUFFIXES)}")
@@ -89,14 +89,14 @@ def with_unique_names(entries: Sequence[Entry]) -> list[Entry]:
     names = [_file_name(entry.name) for entry in entries]
     sharing: dict[str, list[int]] = {}
     for place, name in enumerate(names):
-        sharing.setdefault(_folded(name), []).append(place)
+        sharing.setdefault(folded(name), []).append(place)
     taken = set(sharing)
     for places in sharing.values():
         if len(places) == 1:
             continue
         options = zip(*(_longer_names(entries[i], names[i]) for i in places), strict=True)
         for option in options:
-            if len(keys := set(map(_folded, option)) - taken) == len(places):
+            if len(keys := set(map(folded, option)) - taken) == len(places):
                 taken |= keys
                 for place, name in zip(places, option, strict=True):
                     names[place] = name
@@ -104,8 +104,8 @@ def with_unique_names(entries: Sequence[Entry]) -> list[Entry]:
         else:
             numbered = (f"{names[places[0]]}_{number}" for number in itertools.count(2))
             for place in places[1:]:
-                names[place] = next(name for name in numbered if _folded(name) not in taken)
-                taken.add(_folded(names[place]))
+                names[place] = next(name for name in numbered if folded(name) not in taken)
+                taken.add(folded(names[place]))
     return [
         entry if entry.name == name else replace(entry, name=name)
         for entry, name in zip(entries, names, strict=True)
@@ -128,12 +128,13 @@ def _file_name(text: str) -> str:
     return name.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore")
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
+    """What is the same for all names that some file system takes for one."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _walk(root: Path) -> Iterator[tuple[tuple[str, ...], list[str]]]:
-    """Each folder that holds meshes, as its path below `root`, with their file names."""
+def walk(root: Path, suffixes: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], list[str]]]:
+    """Each folder that holds files of these kinds, as its path below `root`, with their names."""
     waiting: list[tuple[tuple[str, ...], frozenset[Path]]] = [((), frozenset())]
     count = 0
     while waiting:
@@ -147,8 +148,8 @@ def _walk(root: Path) -> Iterator[tuple[tuple[str, ...], list[str]]]:
         limits.check_limit(count := count + len(items), limits.DATA_SET_FILES, "files")
         names = sorted(items)
         waiting += [((*folders, name), ancestors | {real}) for name in names[::-1] if items[name]]
-        if meshes := [name for name in names if not items[name] and is_mesh_name(name)]:
-            yield folders, meshes
+        if files := [name for name in names if not items[name] and name.lower().endswith(suffixes)]:
+            yield folders, files
 
 
 def _common_wrappers(paths: list[tuple[str, ...]]) -> int:

@@ -1,4 +1,4 @@
-"""Reading and writing mesh files. This needs only NumPy, so it starts at once."""
+"""Reading and writing mesh files. Importing this needs only NumPy, so it starts at once."""
 
 from pathlib import Path
 
@@ -9,14 +9,14 @@ from meshwb.core.data.source import blaming, read_bytes
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.mesh import Mesh
 
-_READERS = {
+READERS = {
     ".obj": obj.read,
     ".off": off.read,
     ".ply": ply.read,
     ".stl": stl.read,
     ".glb": glb.read,
 }
-MESH_SUFFIXES = tuple(_READERS)
+MESH_SUFFIXES = tuple(READERS)
 _ROWS_A_WRITE = 65_536
 
 
@@ -26,11 +26,20 @@ def read_mesh(path: Path) -> Mesh:
     Vertices and triangles keep the file's order, and polygons are cut into triangles. STL and
     GLB, which repeat a vertex for each face or normal that it has, are welded.
     """
-    reader = _READERS.get(path.suffix.lower())
+    reader = READERS.get(path.suffix.lower())
     with blaming(path):
         if reader is None:
             raise InputError(path, f"not a mesh file: those end in {', '.join(MESH_SUFFIXES)}")
         return reader(read_bytes(path, limits.MESH_FILE_BYTES))
+
+
+def write_print(path: Path, mesh: Mesh) -> None:
+    """Write `mesh`, which is in millimetres, atomically: as binary STL or 3MF, by its suffix."""
+    from trimesh import Trimesh
+
+    contents = Trimesh(mesh.vertices, mesh.faces, process=False).export(file_type=path.suffix[1:])
+    with atomic_write(path) as file:
+        file.write(contents)
 
 
 def write_obj(path: Path, mesh: Mesh, make_folders: bool = True) -> None:

@@ -13,6 +13,14 @@ from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 MAYBE_CUT = "if it is whole, end it with a line break"
 
 
+class NoFacesError(MeshwbError):
+    """A file is no mesh, though its `vertices` (N, 3) may be a scan."""
+
+    def __init__(self, vertices: NDArray[Any]) -> None:
+        super().__init__(f"no faces: {len(vertices):,} vertices only")
+        self.vertices = vertices
+
+
 def check_size(vertices: int, faces: int) -> None:
     limits.check_limit(vertices, limits.VERTICES, "vertices")
     limits.check_limit(faces, limits.FACES, "faces")
@@ -43,7 +51,7 @@ def build_mesh(
     triangles = len(corners) // 3 if sizes is None else int(np.maximum(sizes - 2, 0).sum())
     check_size(len(vertices), triangles)
     if not triangles:
-        raise MeshwbError(f"no faces: {len(vertices):,} vertices only")
+        raise NoFacesError(vertices)
     low, high = float(vertices.min(initial=0)), float(vertices.max(initial=0))
     if not -limits.COORDINATE <= low <= high <= limits.COORDINATE:
         vertex, axis = np.argwhere(~(np.abs(vertices) <= np.float64(limits.COORDINATE)))[0]
