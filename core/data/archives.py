@@ -40,8 +40,13 @@ def archive_stem(path: Path) -> str:
     return _SUFFIX.sub("", path.name)
 
 
-def unpack(archive: Path, folder: Path, listener: Listener | None = None) -> None:
-    """Copy an archive's mesh files into `folder`, as plain files with plain permissions.
+def unpack(
+    archive: Path,
+    folder: Path,
+    listener: Listener | None = None,
+    wanted: Callable[[str], bool] = is_mesh_name,
+) -> None:
+    """Copy an archive's `wanted` files into `folder`, as plain files with plain permissions.
 
     After a failure `folder` may hold some of them.
     """
@@ -54,7 +59,7 @@ def unpack(archive: Path, folder: Path, listener: Listener | None = None) -> Non
         file.seek(0)
         try:
             for member in (_zip_members if is_zip else _tar_members)(file, budget):
-                _copy(member, folder)
+                _copy(member, folder, wanted)
                 if listener:
                     listener(file.tell(), size)
         except UnicodeError as error:
@@ -108,12 +113,12 @@ def _tar_members(file: IO[bytes], budget: _Budget) -> Iterator[_Member]:
             raise tarfile.ReadError
 
 
-def _copy(member: _Member, folder: Path) -> None:
+def _copy(member: _Member, folder: Path, wanted: Callable[[str], bool]) -> None:
     name = member.name.replace("\\", "/")
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if name.startswith("/") or ".." in parts or re.match("[A-Za-z]:/", name):
         raise MeshwbError(f"{member.name!r} would be written outside the archive's folder")
-    if not is_mesh_name(name) or any(map(is_hidden, parts)):
+    if not wanted(name) or any(map(is_hidden, parts)):
         return
     name.encode()  # raises for a name that the workspace could not store
     if not (source := member.open and member.open()):

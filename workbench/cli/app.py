@@ -13,7 +13,9 @@ import typer
 
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.workbench.cli import (
+    bundles,
     data,
+    export,
     meshes,
     models,
     plugins,
@@ -41,7 +43,7 @@ PANELS: dict[str, list[Callable[..., None]]] = {
         *(runs.jobs, runs.wait, runs.pause, runs.resume),
         *(runs.cancel, runs.retry, runs.move, runs.delete),
     ],
-    "Results": [results.results, view.view, results.export, results.diff, results.log],
+    "Results": [results.results, view.view, export.export, results.diff, results.log],
     "Meshes and models": [meshes.inspect, meshes.predict],
     "Upkeep": [upkeep.doctor, upkeep.disk, upkeep.sessions, worker.worker],
 }
@@ -51,6 +53,7 @@ for panel, commands in PANELS.items():
 app.add_typer(models.app, name="models", rich_help_panel="Meshes and models")
 app.add_typer(plugins.app, name="plugins", rich_help_panel="Meshes and models")
 app.add_typer(data.app, name="data", rich_help_panel="Meshes and models")
+app.command("import", rich_help_panel="Results")(bundles.import_runs)
 app.command("view-send", hidden=True)(view.send)
 use_plain_help(app)
 

@@ -4,10 +4,11 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+from meshwb.core.data.atomic import sync
 from meshwb.core.data.source import blaming
 from meshwb.core.errors import InputError
 from meshwb.workbench.cluster.calls import Call
-from meshwb.workbench.cluster.parcels import Arrival, Parcel, pack, stamp_of, sync
+from meshwb.workbench.cluster.parcels import Arrival, Parcel, pack, stamp_of
 from meshwb.workbench.workspace.store import Workspace, make_in_run
 
 

@@ -1,13 +1,13 @@
 """A file or a folder in pieces that are small enough to send, and put together again."""
 
 import hashlib
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from meshwb.core.data.atomic import sync
 from meshwb.workbench.workspace.store import file_stamp
 
 PARCEL_BYTES = 4 * 2**20
@@ -86,11 +86,3 @@ class Arrival:
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -2,9 +2,10 @@
 
 import shutil
 from collections.abc import Iterable
+from sqlite3 import Connection
 
 from meshwb.workbench.jobs.messages import Ending
-from meshwb.workbench.jobs.queue import Item, Run, to_item
+from meshwb.workbench.jobs.queue import Item, ItemState, Run, to_item
 from meshwb.workbench.jobs.spec import SurveySpec
 from meshwb.workbench.workspace.library import store_findings
 from meshwb.workbench.workspace.live import append_log, clear_live, live_folder
@@ -101,19 +102,9 @@ def stop_run(workspace: Workspace, run_id: int, cause: str, bad_input: bool = Fa
 
 
 def finish(workspace: Workspace, run: Run, item: Item, ending: Ending, seconds: float) -> None:
-    columns: dict[str, object] = {"state": ending.state, "cause": ending.cause, "seconds": seconds}
     lines = [*ending.remarks, f"{ending.state}: {ending.cause}" if ending.cause else ending.state]
     if result := ending.result:
         verdict = result.verdict
-        columns |= {
-            "seconds": result.seconds,
-            "labelled": result.labelled,
-            "label": result.label,
-            "target": result.target,
-            "prediction": result.prediction,
-            "likely_up": result.likely_up,
-            "verdict": verdict.model_dump_json(),
-        }
         lines = [
             *result.changes,
             *result.notes,
@@ -124,11 +115,30 @@ def finish(workspace: Workspace, run: Run, item: Item, ending: Ending, seconds: 
         log(workspace, run.id, f"{item.name}: {line}")
     clear_live(workspace, run.id, item.number)
     with workspace.write() as database:
-        database.execute(
-            f"UPDATE items SET {', '.join(f'{name} = ?' for name in columns)} {_THIS_ITEM}",
-            (*columns.values(), run.id, item.number),
-        )
+        record(database, item, "running", ending, seconds)
         if ending.findings and isinstance(run.spec, SurveySpec):
             store_findings(
                 database, item.path, ending.stamp, ending.findings, run.victim_digest, run.spec.up
             )
+
+
+def record(
+    database: Connection, item: Item, before: ItemState, ending: Ending, seconds: float = 0.0
+) -> None:
+    """Enter an item's ending, unless someone has changed its state from `before`."""
+    columns: dict[str, object] = {"state": ending.state, "cause": ending.cause, "seconds": seconds}
+    if result := ending.result:
+        columns |= {
+            "seconds": result.seconds,
+            "labelled": result.labelled,
+            "label": result.label,
+            "target": result.target,
+            "prediction": result.prediction,
+            "likely_up": result.likely_up,
+            "verdict": result.verdict.model_dump_json(),
+        }
+    database.execute(
+        f"UPDATE items SET {', '.join(f'{name} = ?' for name in columns)} "
+        "WHERE run = ? AND number = ? AND state = ?",
+        (*columns.values(), item.run, item.number, before),
+    )

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import os
 import shutil
 import tempfile
 import zipfile
@@ -16,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from meshwb.core.data.atomic import atomic_write
+from meshwb.core.data.atomic import atomic_write, sync
 from meshwb.core.data.files import read_mesh
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.sweeps import Sweep
@@ -232,10 +231,6 @@ def new_folder(folder: Path) -> Iterator[Path]:
         yield draft
         folder.parent.mkdir(exist_ok=True)
         draft.rename(folder)
-        descriptor = os.open(folder.parent, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)  # the database is about to say that this result exists
-        finally:
-            os.close(descriptor)
+        sync(folder.parent)  # the database is about to say that this result exists
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Runs for other people: bundles that a workspace imports, and adversarial data sets."""

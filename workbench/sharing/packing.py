@@ -1,0 +1,61 @@
+"""Writing a run as a bundle: one zip archive of plain files."""
+
+import zipfile
+from pathlib import Path
+
+from meshwb.core.data.atomic import atomic_write
+from meshwb.core.errors import InputError
+from meshwb.workbench.jobs.queue import Item, Run, list_items, select_runs
+from meshwb.workbench.sharing.manifest import (
+    MANIFEST,
+    BundledItem,
+    BundledRun,
+    Judging,
+    Manifest,
+    is_plain_data,
+    source_of,
+)
+from meshwb.workbench.workspace.results import read_result
+from meshwb.workbench.workspace.store import Workspace
+
+
+def export_bundle(workspace: Workspace, run: Run, out: Path) -> int:
+    """Write the results so far, with those of the runs that it builds on, and count its own."""
+    runs = [(each, list_items(workspace, each.id)) for each in _lineage(workspace, run)]
+    if not (count := sum(bool(item.folder) for item in runs[-1][1])):
+        raise InputError(f"run {run.id}", "has no attacked meshes to export")
+    if out.exists() and not _is_bundle(out):
+        raise InputError(out, "exists, and is no bundle: choose another name")
+    manifest = Manifest(runs=[_described(*each) for each in runs])
+    with (
+        atomic_write(out) as file,
+        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
+    ):
+        archive.writestr(MANIFEST, manifest.model_dump_json(indent=2))
+        for bundled, (_, items) in zip(manifest.runs, runs, strict=True):
+            for listed, item in zip(bundled.items, items, strict=True):
+                if item.folder:
+                    read_result(item.folder)  # names one that is lost
+                    for part in sorted(item.folder.iterdir()):
+                        if is_plain_data(part.name):
+                            archive.write(part, bundled.folder_of(listed) / part.name)
+    return count
+
+
+def _lineage(workspace: Workspace, run: Run) -> list[Run]:
+    """`run`, after those that it builds on and that have not been deleted."""
+    source = source_of(run.spec) if isinstance(run.spec, Judging) else None
+    found = select_runs(workspace, "id = ? AND id < ?", source, run.id)
+    return [*(_lineage(workspace, found[0]) if found else ()), run]
+
+
+def _described(run: Run, items: list[Item]) -> BundledRun:
+    fields = {name: getattr(run, name) for name in BundledRun.model_fields if name != "items"}
+    return BundledRun(**fields, items=[BundledItem.model_validate(item) for item in items])
+
+
+def _is_bundle(path: Path) -> bool:
+    if not (path.is_file() and zipfile.is_zipfile(path)):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return MANIFEST in archive.namelist()
