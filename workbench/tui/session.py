@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from meshwb.workbench.jobs.forms import Draft
-from meshwb.workbench.tui.drawing.raster import Camera
+from meshwb.workbench.viewer.raster import Camera
 from meshwb.workbench.workspace.victims import DEFAULT_VICTIM
 
 Tab = Literal["library", "queue", "results", "models"]

@@ -11,8 +11,8 @@ from rich.segment import Segment
 from rich.style import Style
 
 from meshwb.core.geometry.mesh import Floats, Mesh
-from meshwb.workbench.tui.drawing.raster import Camera, rasterise
 from meshwb.workbench.viewer.heat import colours
+from meshwb.workbench.viewer.raster import Camera, rasterise
 
 Rgb = tuple[int, int, int]
 Line = list[Segment]

@@ -14,7 +14,6 @@ from meshwb.models.cards import Card
 from meshwb.workbench.tui import actions
 from meshwb.workbench.tui.background import Feed
 from meshwb.workbench.tui.cells import MODEL_COLUMNS
-from meshwb.workbench.tui.drawing.raster import Camera
 from meshwb.workbench.tui.scenes import next_map
 from meshwb.workbench.tui.screens.dialogs import Notice, Picker
 from meshwb.workbench.tui.screens.help import help_notice, palette
@@ -26,6 +25,7 @@ from meshwb.workbench.tui.widgets.bars import Bar, TabBar, hints, key_button
 from meshwb.workbench.tui.widgets.listing import Listing
 from meshwb.workbench.tui.widgets.mesh_view import MeshView
 from meshwb.workbench.tui.widgets.table import Rows
+from meshwb.workbench.viewer.raster import Camera
 from meshwb.workbench.workspace.live import read_log
 from meshwb.workbench.workspace.sessions import list_sessions
 from meshwb.workbench.workspace.victims import DEFAULT_VICTIM, list_models

@@ -12,11 +12,11 @@ from textual import events
 
 from meshwb.workbench.tui.background import Lane
 from meshwb.workbench.tui.drawing.meshes import Figure, Line, Paint, draw_figure, heat_bar
-from meshwb.workbench.tui.drawing.raster import Camera
 from meshwb.workbench.tui.session import Session
 from meshwb.workbench.tui.text import centred
 from meshwb.workbench.tui.themes import LOOKS
 from meshwb.workbench.tui.widgets.canvas import Canvas
+from meshwb.workbench.viewer.raster import Camera
 
 TILE = (26, 11)
 """Columns and lines that one mesh of a gallery needs."""
