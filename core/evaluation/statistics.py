@@ -36,10 +36,32 @@ def median_interval(values: Sequence[float]) -> Interval | None:
     """
     count, outside, tail = len(values), 0, 0.0
     while outside < count:
-        ways = math.lgamma(count + 1) - math.lgamma(outside + 1) - math.lgamma(count - outside + 1)
-        tail += math.exp(ways - count * math.log(2))
+        tail += _coin_chance(outside, count)
         if 2 * tail > 1 - LEVEL:
             break
         outside += 1
     ordered = sorted(values)
     return (ordered[outside - 1], ordered[-outside]) if outside else None
+
+
+def paired_interval(gaps: Sequence[float]) -> Interval:
+    """An interval for the mean difference of two shares that were measured on the same meshes.
+
+    It is Bonett and Price's adjusted Wald interval: one gap of +1 and one of −1 are added, so it
+    does not shrink to a point when all gaps are equal.
+    """
+    count = len(gaps) + 2
+    centre = sum(gaps) / count
+    spread = _Z * math.sqrt(((sum(gap * gap for gap in gaps) + 2) / count - centre**2) / count)
+    return max(centre - spread, -1.0), min(centre + spread, 1.0)
+
+
+def sign_test(gaps: Sequence[float]) -> float:
+    """The exact two-sided p-value of as many gaps of one sign, were both signs equally likely."""
+    above, below = sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps)
+    return min(1.0, 2 * sum(_coin_chance(k, above + below) for k in range(min(above, below) + 1)))
+
+
+def _coin_chance(heads: int, throws: int) -> float:
+    ways = math.lgamma(throws + 1) - math.lgamma(heads + 1) - math.lgamma(throws - heads + 1)
+    return math.exp(ways - throws * math.log(2))
