@@ -1,4 +1,4 @@
-"""What came of runs: `results`, `export`, `diff` and `log`, and the report that ends a wait."""
+"""What came of runs: `results`, `diff` and `log`, and the report that ends a wait."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +22,6 @@ from meshwb.workbench.cli.common import (
     say,
 )
 from meshwb.workbench.cli.models import print_card
-from meshwb.workbench.jobs.actions import export_meshes
 from meshwb.workbench.jobs.awaited import note_reported
 from meshwb.workbench.jobs.forms import command_of
 from meshwb.workbench.jobs.queue import Item, Run, get_run, list_items
@@ -177,21 +176,6 @@ def results(
         print_json(result.model_dump(mode="json"))
     else:
         _print_result(result, item.folder)
-
-
-def export(
-    ctx: typer.Context,
-    run: RunArgument,
-    folder: Annotated[Path, typer.Option("--out", metavar="DIR", help="Where they go.")],
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Copy a run's attacked meshes to a folder, as attack's --out would have."""
-    here = open_workspace(ctx, workspace)
-    count = export_meshes(here, get_run(here, run), folder.absolute())
-    say(f"Copied {count:,} mesh{'es' * (count != 1)} to {folder}")
-    if as_json:
-        print_json({"meshes": count, "out": folder.absolute()})
 
 
 def diff(

@@ -16,8 +16,11 @@ def _destinations(out: Path, name: str) -> dict[str, Path]:
     return {ATTACKED: out / f"{name}.obj", CLEAN: out / "clean" / f"{name}.obj"}
 
 
-def check_out_folder(out: Path, entries: Sequence[Entry]) -> None:
-    """Refuse a folder that cannot be written, or where an output would replace an input."""
+def check_out_folder(out: Path, entries: Sequence[Entry], suffixes: Sequence[str] = ()) -> None:
+    """Refuse a folder that cannot be written, or where an output would replace an input.
+
+    The outputs are those of `--out`, or else a file of each entry's name with each of `suffixes`.
+    """
     existing = next(folder for folder in (out, *out.parents) if folder.exists())
     if not existing.is_dir():
         raise InputError(existing, "is a file, where a folder is needed")
@@ -25,7 +28,11 @@ def check_out_folder(out: Path, entries: Sequence[Entry]) -> None:
         raise InputError(existing, "cannot be written to")
     if existing != out:
         return
-    outputs = {file_identity(path) for e in entries for path in _destinations(out, e.name).values()}
+    outputs = {
+        file_identity(path)
+        for e in entries
+        for path in [out / f"{e.name}{s}" for s in suffixes] or _destinations(out, e.name).values()
+    }
     for entry in entries if outputs - {None} else ():
         if (identity := file_identity(entry.path)) and identity in outputs:
             raise InputError(
