@@ -34,8 +34,8 @@ area, z up, centred on its mean and scaled to the unit ball. `labels` and `targe
 
 Every mesh with a result is here, fooled or not. Where the outcome is `misclassified`, the victim
 was wrong before the attack: leave those out of a success rate. The outcomes come from many draws,
-so the one draw in `clouds.npz` may differ from them. Report a defence's accuracy on the clean meshes
-too. An attack that did not see the defence gives only an upper bound on its robustness.
+so the one draw in `clouds.npz` may differ from them. Report a defence's accuracy on the clean
+meshes too. An attack that did not see the defence gives only an upper bound on its robustness.
 
 The meshes keep the licence and the credit of the data that they came from."""
 

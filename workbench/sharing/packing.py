@@ -24,6 +24,7 @@ def export_bundle(workspace: Workspace, run: Run, out: Path) -> int:
     runs = [(each, list_items(workspace, each.id)) for each in _lineage(workspace, run)]
     if not (count := sum(bool(item.folder) for item in runs[-1][1])):
         raise InputError(f"run {run.id}", "has no attacked meshes to export")
+    out = out / f"run-{run.id}.zip" if out.is_dir() else out
     if out.exists() and not _is_bundle(out):
         raise InputError(out, "exists, and is no bundle: choose another name")
     manifest = Manifest(runs=[_described(*each) for each in runs])

@@ -1,0 +1,125 @@
+"""The traffic in files between a mirror and a depot, with a pipe in place of Dask."""
+
+import os
+import threading
+from contextlib import suppress
+from multiprocessing import Pipe
+
+import pytest
+
+from meshwb.core.errors import InputError
+from meshwb.workbench.cluster import parcels
+from meshwb.workbench.cluster.calls import Call
+from meshwb.workbench.cluster.depot import Depot
+from meshwb.workbench.cluster.mirror import Mirror
+from meshwb.workbench.cluster.parcels import Parcel, pack
+from meshwb.workbench.cluster.plugins import _data_of
+from meshwb.workbench.workspace.store import file_stamp
+
+TREE = {"a.txt": b"0123456789" * 3, "empty": b"", "deep/ü %.obj": b"v" * 8, "deep/z": b"z"}
+
+
+def write_tree(folder, tree):
+    for name, content in tree.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def read_tree(folder):
+    return {str(f.relative_to(folder)): f.read_bytes() for f in folder.rglob("*") if f.is_file()}
+
+
+@pytest.fixture
+def carried():
+    """The size of each part that has travelled, either way."""
+    return []
+
+
+@pytest.fixture
+def mirror(quiet, tmp_path, monkeypatch, carried):
+    """Each call gives the mirror of a new order on the same node. Parcels hold eight bytes."""
+    monkeypatch.setattr(parcels, "PARCEL_BYTES", 8)
+    ours, theirs = Pipe()
+
+    def serve(depot):
+        with theirs, suppress(EOFError):
+            while True:
+                answer = depot.serve(call := theirs.recv())
+                for each in (*call.arguments, *(answer if type(answer) is tuple else [answer])):
+                    if isinstance(each, Parcel):
+                        carried.extend(len(data) for _, data in each.parts)
+                theirs.send(answer)
+
+    threading.Thread(target=serve, args=[Depot(quiet, 1)], daemon=True).start()
+    with ours:
+        yield lambda: Mirror(tmp_path / "node", quiet.root, ours)
+
+
+def test_a_folder_travels_once_and_again_when_it_changes(mirror, tmp_path, carried):
+    folder = write_tree(tmp_path / "data", TREE | {".git/secret": b"stays"})
+    (folder / "deep" / "loop").symlink_to(folder)
+    copy = mirror().fetch(folder)
+    assert read_tree(copy) == TREE and copy.name == "data" and copy != folder
+    assert mirror().fetch(folder) == mirror().fetch(copy) == copy
+    assert sum(carried) == sum(map(len, TREE.values())) and max(carried) == 8
+
+    (folder / "a.txt").unlink()
+    assert read_tree(mirror().fetch(folder)).keys() == TREE.keys() - {"a.txt"}
+
+
+def test_a_file_keeps_its_own_stamp_and_name_in_messages(mirror, tmp_path):
+    file = write_tree(tmp_path, TREE) / "a.txt"
+    order = mirror()
+    assert order.stamp(file) == file_stamp(file)
+    assert order.in_home_terms(f"{order.fetch(file)}: cut short") == f"{file}: cut short"
+    file.unlink()
+    assert not mirror().fetch(file).exists()
+    os.mkfifo(file)
+    with pytest.raises(InputError, match=r"a\.txt: not a plain file"):
+        mirror().fetch(file)
+
+
+def test_what_is_kept_goes_home_once_and_does_not_come_back(mirror, quiet, carried):
+    order = mirror()
+    folder = write_tree(order.result_folder(1, "egg"), TREE)
+    order.keep(folder)
+    order.keep(folder)
+    assert read_tree(quiet.result_folder(1, "egg")) == TREE
+    assert mirror().fetch(quiet.result_folder(1, "egg")) == folder
+    assert sum(carried) == sum(map(len, TREE.values()))
+
+    order.keep(write_tree(folder, {"a.txt": b"newer"}))
+    assert read_tree(quiet.result_folder(1, "egg")) == TREE | {"a.txt": b"newer"}
+
+
+def test_a_result_that_never_got_home_is_not_taken_for_done(mirror):
+    folder = write_tree(mirror().result_folder(1, "egg"), TREE)
+    assert not mirror().fetch(folder).exists()
+
+
+def test_half_a_result_never_shows_and_a_closed_depot_takes_no_more(quiet, tmp_path, monkeypatch):
+    monkeypatch.setattr(parcels, "PARCEL_BYTES", 8)
+    *most, last = pack(write_tree(tmp_path / "egg", TREE))
+    name, depot = quiet.result_folder(1, "egg").relative_to(quiet.root), Depot(quiet, 1)
+    for parcel in most:
+        depot.serve(Call("take", (name, parcel)))
+    assert not quiet.result_folder(1, "egg").exists()
+    depot.close()
+    with pytest.raises(EOFError):
+        depot.serve(Call("take", (name, last)))
+    assert read_tree(quiet.runs) == {}
+
+
+def test_trouble_in_writing_at_home_is_the_stages_to_report(quiet):
+    quiet.run_folder(1).write_text("in the way")
+    answer = Depot(quiet, 1).serve(Call("take", (quiet.runs / "1" / "x", Parcel([], True))))
+    assert isinstance(answer, OSError)
+
+
+def test_a_plug_in_brings_the_files_that_it_names_and_no_others(tmp_path):
+    code = f'load("w.pt"), load(here / "nets" / "best.pt"), "../up.npy", ".", "", {"x" * 5000!r}'
+    named = ["mine/w.pt", "mine/nets/best.pt", "up.npy"]
+    write_tree(tmp_path, dict.fromkeys([*named, "mine/nets/other.pt", "mine/diary.txt"], b""))
+    (file := tmp_path / "mine" / "plug.py").write_text(code)
+    assert {each.resolve() for each in _data_of((file,), "")} == {tmp_path / n for n in named}

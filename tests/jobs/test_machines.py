@@ -1,0 +1,116 @@
+"""How the scheduler shares work out, on machines that only pretend to do it."""
+
+from collections import Counter, defaultdict
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from meshwb.workbench.jobs import actions, runner, station
+from meshwb.workbench.jobs.messages import Ending, Fault, Onward, Order
+from meshwb.workbench.jobs.queue import get_run, list_items
+from meshwb.workbench.jobs.scheduler import Scheduler
+from meshwb.workbench.workspace.live import read_log
+from tests.jobs.support import queue, until, write_eggs
+from tests.jobs.threads import ThreadMachine, work_off
+
+TWO_GPUS = {"cpu": 1, "cuda:0": 4, "cuda:1": 4}
+
+
+def pretending(cores, devices, most=lambda device: 1000):
+    """A machine, and by device the size of each batch that it is asked to attack."""
+    batches = defaultdict(list)
+
+    def respond(order):
+        if order.stage == "prepare":
+            return [Onward("attack", b"mesh")]
+        if order.stage == "attack":
+            batches[order.device].append(len(order.items))
+            if len(order.items) > most(order.device):
+                return Fault("memory", f"out of memory on {order.device}")
+        return [Ending("refused", order.stage)] * len(order.items)
+
+    return ThreadMachine(respond, cores, devices), batches
+
+
+@pytest.fixture(autouse=True)
+def _full_batches(monkeypatch):
+    monkeypatch.setattr(station, "BATCH_PATIENCE", 1000)
+
+
+@pytest.fixture
+def eggs(tmp_path):
+    return write_eggs(tmp_path, 8)
+
+
+@pytest.mark.parametrize(
+    "device, expected",
+    [
+        ("auto", {"cuda:0": [4], "cuda:1": [4]}),
+        ("cuda", {"cuda:0": [4], "cuda:1": [4]}),
+        ("cuda:1", {"cuda:1": [4, 4]}),
+        ("cpu", {"cpu": [1] * 8}),
+    ],
+)
+def test_a_run_uses_each_chosen_gpu(quiet, victim, eggs, device, expected):
+    queue(quiet, victim, *eggs, device=device)
+    machine, batches = pretending(2, TWO_GPUS)
+    work_off(quiet, machine)
+    assert batches == expected
+
+
+def test_only_the_gpu_that_runs_out_of_memory_halves_its_batch(quiet, victim, eggs):
+    queue(quiet, victim, *eggs, device="auto")
+    machine, batches = pretending(2, TWO_GPUS, {"cuda:0": 4, "cuda:1": 2}.get)
+    work_off(quiet, machine)
+    assert batches == {"cuda:0": [4], "cuda:1": [4, 2, 2]}
+
+
+@pytest.mark.parametrize(
+    "error, kind",
+    [
+        (torch.OutOfMemoryError("CUDA out of memory"), "memory"),
+        (RuntimeError("CUDA error: out of memory"), "memory"),
+        (
+            RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate"),
+            "memory",
+        ),
+        (None, "memory"),
+        (RuntimeError("shapes differ"), "error"),
+    ],
+)
+def test_every_way_of_running_out_of_memory_is_known(quiet, victim, eggs, monkeypatch, error, kind):
+    def stage(*_):
+        raise error or torch.empty(2**60, dtype=torch.uint8)
+
+    monkeypatch.setitem(runner._ONE_AT_A_TIME, "prepare", stage)
+    run = get_run(quiet, queue(quiet, victim, eggs[0]))
+    assert (
+        runner.answer(quiet, Order("prepare", run, list_items(quiet, run.id), [], "cpu", 1)).kind
+        == kind
+    )
+
+
+def test_all_cores_of_all_machines_get_work_and_surveys_stay_at_home(quiet, victim, eggs):
+    run = queue(quiet, victim, *eggs)
+    actions.survey(quiet, eggs[:1])
+    here, *nodes = (pretending(cores, {"cpu": 1})[0] for cores in (0, 2, 3))
+    scheduler = Scheduler(quiet, here, SimpleNamespace(machines=lambda: nodes))
+    scheduler.step(0)
+    at_work = [Counter(job.run.kind for job in each.jobs) for each in scheduler.stations]
+    scheduler.close()
+    assert at_work[1:] == [{"attack": 2}, {"attack": 3}] and "attack" not in at_work[0]
+    assert get_run(quiet, run).parallel == 5
+
+
+def test_a_run_waits_for_a_machine_with_its_device_and_lets_others_by(quiet, victim, eggs):
+    on_gpu, on_cpu = (queue(quiet, victim, eggs[0], device=device) for device in ("cuda", "cpu"))
+    nodes = [pretending(1, {"cpu": 1})[0]]
+    scheduler = Scheduler(quiet, pretending(0, {"cpu": 1})[0], SimpleNamespace(machines=nodes.copy))
+    until(lambda: scheduler.step(0.01) or get_run(quiet, on_cpu).finished)
+    assert get_run(quiet, on_gpu).state == "queued"
+    assert "waiting for a machine with cuda" in read_log(quiet, on_gpu)[-1]
+    nodes.append(pretending(1, TWO_GPUS)[0])
+    until(lambda: scheduler.step(0.01) or get_run(quiet, on_gpu).finished)
+    scheduler.close()
+    assert get_run(quiet, on_gpu).device == "cuda:0"
