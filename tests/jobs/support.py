@@ -85,6 +85,11 @@ def queue(workspace, victim, *meshes, **values):
     return actions.submit(workspace, make_plan(workspace, draft))[0]
 
 
+def judge_again(workspace, run_id, **values):
+    draft = Draft(kind="evaluate", values={"run": str(run_id), **values})
+    return actions.submit(workspace, make_plan(workspace, draft))[0]
+
+
 def finished(workspace, run_id):
     """Wait without reviving the worker: it has to manage by itself."""
     return until(lambda: (run := get_run(workspace, run_id)).finished and run)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ class Mirror(Workspace):
 
     def __init__(self, scratch: Path, home: Path, connection: Connection) -> None:
         self._copies, self._receipts = scratch / "copies", scratch / "receipts"
-        self._connection = connection
+        self._connection, self._turn = connection, threading.Lock()
         self._stamps: dict[Path, str | None] = {}
         super().__init__(self._copy_of(home))
         for folder in (self._receipts, self.runs, self.prepared):
@@ -84,7 +85,7 @@ class Mirror(Workspace):
     @contextmanager
     def _locked(self, copy: Path) -> Iterator[_Receipt]:
         file = self._receipts / hashlib.sha256(os.fsencode(copy)).hexdigest()
-        with FileLock(file.with_suffix(".lock")):
+        with self._turn, FileLock(file.with_suffix(".lock")):
             yield _Receipt(file, copy)
 
     def _update(self, original: Path, copy: Path, receipt: _Receipt) -> str | None:

@@ -48,7 +48,8 @@ def write_live(workspace: Workspace, run_id: int, live: Live) -> None:
         clean, current = live.meshes
         arrays |= {"faces": clean.faces, "clean": clean.vertices, "current": current.vertices}
     make_in_run(folder := live_folder(workspace, run_id))
-    write_npz(folder / f"{live.number}.npz", arrays)
+    write_npz(file := folder / f"{live.number}.npz", arrays)
+    workspace.keep(file)
 
 
 def clear_live(workspace: Workspace, run_id: int, number: int) -> None:
