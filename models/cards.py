@@ -48,6 +48,34 @@ def _each_axis_once(axes: tuple[int, int, int]) -> tuple[int, int, int]:
     return axes
 
 
+class Imitation(BaseModel):
+    """Whose answers an imitator learnt, and how well."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    digest: str
+    """Of the victim's weights."""
+    agreed: NonNegativeInt
+    asked: NonNegativeInt
+    """Held-out meshes. On `agreed` of them, it names the class that the victim does."""
+    queries: NonNegativeInt
+
+
+class Imitated(BaseModel):
+    """The victim that an imitator learnt from, and how well."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    digest: str
+    """Of the victim's tensors: see `imitators.weights_digest`."""
+    queries: NonNegativeInt = 0
+    agreed: NonNegativeInt = 0
+    asked: NonNegativeInt = 0
+    """Of so many meshes that it did not learn from, `agreed` got the victim's top class."""
+
+
 class Card(BaseModel):
     """Everything but the weights that decides a model's answers, and where the model came from."""
 
@@ -69,8 +97,12 @@ class Card(BaseModel):
     """How it differs from the published network."""
     faces: int | None = Field(default=None, ge=4, le=MOST_FACES)
     """Of a typical training mesh. Networks on meshes have this, and no others."""
+    radius: float = Field(default=1, gt=0, allow_inf_nan=False)
+    """What MeshCNN, whose features depend on scale, takes the radius of every mesh to be."""
     options: dict[str, int | float | str] = {}
     """What else its own architecture must know, and its weights do not tell."""
+    imitates: Imitation | None = None
+    imitates: Imitated | None = None
     data: str = ""
     """What it was trained on or imported from, with the credit for that."""
     command: str = ""

@@ -40,7 +40,7 @@ class Outline(BaseModel):
         model.white_box, model.load = self.white_box, load
         recipe = Recipe(self.summary, model(), "meshwb.core.attacks.own:attack", batches=False)
         knowledge: Any = "white-box" if self.white_box else "black-box"
-        return Attack(self.summary, knowledge, ("points",), {DEFAULT_PRESET: recipe})
+        return Attack(self.summary, knowledge, ("points", "mesh"), {DEFAULT_PRESET: recipe})
 
 
 @dataclass(frozen=True)

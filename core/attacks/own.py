@@ -25,7 +25,7 @@ class Problem:
 
     def __init__(self, task: Task, white_box: bool) -> None:
         self._task, self._white_box = task, white_box
-        self._success = task.batch.vertices.new_zeros(1)
+        self._success, self._queries = task.batch.vertices.new_zeros(1), 0
         self.vertices = task.batch.vertices[0].clone()
         self.faces = torch.tensor(task.meshes[0].faces, device=self.vertices.device)
         self.wanted = task.goal.wanted[0].clone()
@@ -35,6 +35,7 @@ class Problem:
         with torch.set_grad_enabled(self._white_box and torch.is_grad_enabled()):
             logits = self._task.victim(self._moved_to(vertices), self._task.streams, draws)
         self._success = self._task.goal.hits(logits).to(logits).mean(1)
+        self._queries += 0 if self._white_box else draws
         return logits[0]
 
     def margins(self, vertices: Tensor, draws: int = 1) -> Tensor:
@@ -70,4 +71,4 @@ def attack(task: Task, settings: OwnSettings) -> list[Proposal]:
     shifts = (problem._moved_to(vertices).vertices - task.batch.vertices).detach()
     if not shifts.isfinite().all():
         raise MeshwbError("the attack gave vertices that are not finite")
-    return [Proposal(mesh) for mesh in task.moved(shifts)]
+    return [Proposal(mesh, queries=problem._queries) for mesh in task.moved(shifts)]

@@ -51,8 +51,13 @@ def judge(
 
 def predict(victim: Victim, meshes: Sequence[Mesh], seeds: Sequence[int]) -> Floats:
     """(n, C) class probabilities, averaged over a few draws."""
+    return np.asarray(draw_probabilities(victim, meshes, seeds).mean(1))
+
+
+def draw_probabilities(victim: Victim, meshes: Sequence[Mesh], seeds: Sequence[int]) -> Floats:
+    """(n, draws, C) class probabilities in each of those draws."""
     logits = _logits(victim, meshes, seeds, "predict", min(PREDICTION_DRAWS, victim.draws))
-    return np.asarray(logits.softmax(2).mean(1).numpy(), np.float64)
+    return np.asarray(logits.softmax(2).numpy(), np.float64)
 
 
 def decisive_points(victim: Victim, case: Case, mesh: Mesh) -> tuple[Floats, Floats]:

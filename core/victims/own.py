@@ -79,30 +79,30 @@ class FunctionNetwork:
 class BlackBox:
     """A victim that gives its answers and nothing else: no gradient, and no view inside."""
 
-    _victim: Victim
+    inner: Victim
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self._victim.classes
+        return self.inner.classes
 
     @property
     def kind(self) -> VictimKind:
-        return self._victim.kind
+        return self.inner.kind
 
     @property
     def device(self) -> torch.device:
-        return self._victim.device
+        return self.inner.device
 
     @property
     def draws(self) -> int:
-        return self._victim.draws
+        return self.inner.draws
 
     def fitted(self, mesh: Mesh) -> Mesh:
-        return self._victim.fitted(mesh)
+        return self.inner.fitted(mesh)
 
     def __call__(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
         with torch.no_grad():
-            return self._victim(meshes, streams, draws)
+            return self.inner(meshes, streams, draws)
 
     def rough(self, detail: float = 1.0) -> "BlackBox":
         return self

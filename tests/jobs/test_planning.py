@@ -113,8 +113,8 @@ def test_a_clone_keeps_the_settings_that_still_apply_and_leaves_out_alone(quiet,
     run = get_run(
         quiet, queue(quiet, victim, egg, preset="paper", steps=2, beta=7, out=tmp_path / "out")
     )
-    assert make_plan(quiet, clone(run)).specs == [run.spec.model_copy(update={"out": None})]
-    [other] = make_plan(quiet, clone(run, {"preset": "default"})).specs
+    assert make_plan(quiet, clone(quiet, run)).specs == [run.spec.model_copy(update={"out": None})]
+    [other] = make_plan(quiet, clone(quiet, run, {"preset": "default"})).specs
     assert other.settings["steps"] == 2 and "beta" not in other.settings
 
 

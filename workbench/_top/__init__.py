@@ -11,21 +11,23 @@ TYPE_CHECKING = False  # importing `typing` takes longer than all the rest of th
 if TYPE_CHECKING:
     from meshwb.core.attacks.outline import OwnAttack, black_box, white_box
     from meshwb.core.attacks.own import Problem
+    from meshwb.core.defenses.own import OwnDefense
     from meshwb.core.errors import InputError, MeshwbError
     from meshwb.core.geometry.mesh import Mesh
     from meshwb.models.own import OwnVictim, function_victim, module_victim
     from meshwb.workbench.api.answers import Prediction, Result
-    from meshwb.workbench.api.calls import attack, evaluate, predict
+    from meshwb.workbench.api.calls import attack, evaluate, imitate, predict
     from meshwb.workbench.api.meshes import sample
 
 _HOMES = {
     "core.attacks.outline": ("OwnAttack", "black_box", "white_box"),
     "core.attacks.own": ("Problem",),
+    "core.defenses.own": ("OwnDefense",),
     "core.errors": ("InputError", "MeshwbError"),
     "core.geometry.mesh": ("Mesh",),
     "models.own": ("OwnVictim", "function_victim", "module_victim"),
     "workbench.api.answers": ("Prediction", "Result"),
-    "workbench.api.calls": ("attack", "evaluate", "predict"),
+    "workbench.api.calls": ("attack", "evaluate", "imitate", "predict"),
     "workbench.api.meshes": ("sample",),
 }
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "Mesh",
     "MeshwbError",
     "OwnAttack",
+    "OwnDefense",
     "OwnVictim",
     "Prediction",
     "Problem",
@@ -41,6 +44,7 @@ __all__ = [
     "black_box",
     "evaluate",
     "function_victim",
+    "imitate",
     "module_victim",
     "predict",
     "sample",

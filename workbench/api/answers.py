@@ -8,11 +8,13 @@ from typing import Any
 import torch
 
 from meshwb.core.data.files import write_obj
+from meshwb.core.defenses.own import OwnDefense
 from meshwb.core.errors import InputError
-from meshwb.core.evaluation.verdict import Verdict
-from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.evaluation.sweeps import Sweep
+from meshwb.core.geometry.mesh import Floats, Mesh
 from meshwb.core.geometry.preparation import UpAxis
-from meshwb.workbench.workspace.results import Outcome
+from meshwb.workbench.workspace.results import Judgement, Outcome
+from meshwb.workbench.workspace.threats import Threat
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,20 @@ class Result:
     after: Prediction
     notes: tuple[str, ...]
     """What preparing changed, and anything else worth knowing."""
-    verdict: Verdict = field(repr=False)
+    verdict: Judgement = field(repr=False)
+    threat: Threat = field(repr=False)
+    sweep: Sweep | None = field(repr=False)
+    """Success at each of many transformations, where it was judged under any."""
     mesh: Mesh = field(repr=False)
     clean: Mesh = field(repr=False)
-    """The input as it was prepared, which has the same faces as `mesh`."""
+    """The input as it was prepared, which has the same faces as `mesh` unless that was rebuilt."""
+    points: Floats | None = field(repr=False)
+    """(N, 3) the cloud that an attack on points moved, and rebuilt `mesh` from."""
     _up: UpAxis = field(repr=False)
     _seed: int = field(repr=False)
+    _judge: str = field(repr=False)
+    _defense: str | OwnDefense | None = field(repr=False)
+    """The one that the attack saw."""
 
     @property
     def fooled(self) -> bool:

@@ -1,75 +1,83 @@
-"""`attack`, `evaluate` and `predict`: the commands of those names, with no workspace."""
+"""`attack`, `evaluate`, `predict` and `imitate`: the commands of those names, with no workspace."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar, overload
-
-from pydantic import BaseModel, ValidationError
+from functools import partial
+from pathlib import Path
+from typing import Any, overload
 
 from meshwb.core.attacks.outline import OwnAttack
-from meshwb.core.attacks.recipes import DEFAULT_PRESET, Recipe, Settings
+from meshwb.core.attacks.recipes import DEFAULT_PRESET
 from meshwb.core.attacks.run import run_attack
-from meshwb.core.attacks.types import Case
-from meshwb.core.data.names import class_index, suggestion
+from meshwb.core.attacks.settings.comparisons import NoiseSettings
+from meshwb.core.attacks.settings.robust import RobustSettings
+from meshwb.core.attacks.types import Case, Proposal
 from meshwb.core.data.source import blaming
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation import judge
 from meshwb.core.geometry.batch import similar_sizes
-from meshwb.core.geometry.mesh import Floats, Mesh
+from meshwb.core.geometry.mesh import Floats
 from meshwb.core.geometry.preparation import PrepareSettings, UpAxis, from_z_up, to_z_up
 from meshwb.core.geometry.prepare import prepare
 from meshwb.core.seeds import derive_seed
 from meshwb.core.victims.protocol import Victim
+from meshwb.models.cards import SUFFIX
+from meshwb.models.imitators import ImitateSettings
 from meshwb.workbench.api.answers import Prediction, Result
+from meshwb.workbench.api.arguments import (
+    Keywords,
+    Names,
+    checked,
+    choose_attack,
+    for_each,
+    unless_none,
+)
 from meshwb.workbench.api.meshes import Given, ManyMeshes, OneMesh, is_many, take_meshes
-from meshwb.workbench.api.victims import VictimLike, as_in_the_worker, choose_victim
-from meshwb.workbench.jobs.choices import field_errors, find_attack, find_recipe
+from meshwb.workbench.api.victims import (
+    DefenseLike,
+    ModelName,
+    VictimLike,
+    as_in_the_worker,
+    choose_victim,
+    defense_name,
+)
+from meshwb.workbench.jobs.choices import DEFAULT_ATTACK, check_attack, find_recipe
+from meshwb.workbench.jobs.implied import by_robustness
 from meshwb.workbench.jobs.spec import AttackSpec
-from meshwb.workbench.jobs.stages.settling import Start, outcome_of, settle, settle_again
+from meshwb.workbench.jobs.stages.settling import (
+    Start,
+    pass_judgement,
+    settle,
+    settle_again,
+    turned,
+)
+from meshwb.workbench.jobs.stages.subject import Subject
+from meshwb.workbench.workspace.threats import Conditions, Threat
 from meshwb.workbench.workspace.victims import DEFAULT_VICTIM
 
-Model = TypeVar("Model", bound=BaseModel)
-Names = str | Sequence[str | None] | None
-"""A class for every mesh, or one for each."""
-
 
 @overload
-def attack(
-    meshes: ManyMeshes,
-    victim: VictimLike = ...,
-    *,
-    label: Names = ...,
-    target: Names = ...,
-    attack: str | OwnAttack = ...,
-    preset: str = ...,
-    seed: int = ...,
-    device: str = ...,
-    **settings: object,
-) -> list[Result]: ...
+def attack(meshes: ManyMeshes, victim: VictimLike = ..., **options: Any) -> list[Result]: ...
 @overload
-def attack(
-    meshes: OneMesh,
-    victim: VictimLike = ...,
-    *,
-    label: str | None = ...,
-    target: str | None = ...,
-    attack: str | OwnAttack = ...,
-    preset: str = ...,
-    seed: int = ...,
-    device: str = ...,
-    **settings: object,
-) -> Result: ...
+def attack(meshes: OneMesh, victim: VictimLike = ..., **options: Any) -> Result: ...
 def attack(
     meshes: OneMesh | ManyMeshes,
     victim: VictimLike = DEFAULT_VICTIM,
     *,
     label: Names = None,
     target: Names = None,
-    attack: str | OwnAttack = "iso",
+    attack: str | OwnAttack | None = None,
     preset: str = DEFAULT_PRESET,
+    defense: DefenseLike | None = None,
+    robust: str | None = None,
+    transform: str | None = None,
+    scan: bool = False,
+    imitator: ModelName | None = None,
     seed: int = 0,
     device: str = "auto",
-    **settings: object,
+    **settings: Any,
 ) -> Result | list[Result]:
     """Prepare, attack and judge a mesh, or each mesh of a list.
 
@@ -77,107 +85,145 @@ def attack(
     "random", or None for any wrong class. `settings` are those of `meshwb attack --set`, such
     as `up="y"` or `steps=100`. All input is checked before the first attack begins.
     """
-    method = (
-        attack.outline.attack(lambda: attack.function)
-        if isinstance(attack, OwnAttack)
-        else find_attack(_name_of(attack))
-    )
-    recipe = find_recipe(method, str(preset).lower())
-    preparing, chosen = _split(recipe, settings)
-    spec = _checked(AttackSpec, seed=seed, device=str(device))
+    typed = {n: str(v).lower() for n, v in (("robust", robust), ("transform", transform)) if v}
+    typed = {name: unless_none(text) for name, text in (by_robustness(typed) | typed).items()}
+    spec = checked(AttackSpec, seed=seed, device=str(device), scan=scan, **typed)
+    keywords, defense = Keywords(settings), unless_none(defense)
+    scanner = keywords.take_group("scan") if spec.scan else None
+    conditions = Conditions(transform=spec.transform, scan=scanner, defense=defense_name(defense))
     with as_in_the_worker():
-        model, given = choose_victim(victim, spec.device), take_meshes(meshes)
-        method.check_victim(model.card.name, model.card.kind, model.card.differentiable)
-        goals = _for_each(label, given, "label"), _for_each(target, given, "target")
+        model = choose_victim(victim, spec.device)
+        card = model.card
+        name, method = choose_attack(DEFAULT_ATTACK[card.kind] if attack is None else attack)
+        recipe = find_recipe(method, str(preset).lower())
+        method.check_victim(card.name, card.kind, card.differentiable)
+        check_attack(method, spec.robust, conditions)
+        opponent, subject = model.under(conditions, defense)
+
+        preparing = keywords.take(PrepareSettings, **({"faces": card.faces} if card.faces else {}))
+        defaults = recipe.defaults_for(bool(spec.robust))
+        chosen, robustly = keywords.take(type(defaults), **dict(defaults)), None
+        if spec.robust:
+            more = keywords.take_group("robust")
+            robustly = RobustSettings(method=spec.robust, transform=spec.transform, **more)
+        keywords.refuse_others()
+        if isinstance(chosen, NoiseSettings) and chosen.like:
+            raise InputError("like", "names a run of a workspace: give l2 here")
+        if imitator is not None and not method.imitates:
+            raise InputError("imitator", "only the attack walk works on one")
+        guide_name, guide = model.imitator(imitator) if method.imitates else (None, None)
+        threat = Threat.of(name, method.knowledge, spec.robust, conditions, model.digest)
+
+        given = take_meshes(meshes)
+        goals = for_each(label, len(given), "label"), for_each(target, len(given), "target")
         starts = [
-            _start(model.judge, preparing, spec.seed, *each)
+            _start(subject, preparing, spec.seed, recipe.coarsens, *each)
             for each in zip(given, *goals, strict=True)
         ]
-        attacked = dict(_attacked(recipe, chosen, model.attacked, starts))
+        run = partial(
+            run_attack, recipe, chosen, opponent.attacked, imitator=guide, robust=robustly
+        )
+        proposals = dict(_attacked(run, opponent.bare, recipe.batches, starts))
+        known = {
+            "threat": threat.model_copy(update={"imitator": guide_name}),
+            "_judge": card.name,
+            "_defense": defense,
+        }
         results = [
-            _judged(model.judge, start, attacked.get(place, start.case.mesh), preparing.up)
+            _judged(subject, start, proposals.get(place), preparing.up, start.case.seed, **known)
             for place, start in enumerate(starts)
         ]
     return results if is_many(meshes) else results[0]
 
 
 @overload
-def evaluate(results: Result, victim: VictimLike, *, seed: int = ...) -> Result: ...
+def evaluate(results: Result, victim: VictimLike, **options: Any) -> Result: ...
 @overload
-def evaluate(results: list[Result], victim: VictimLike, *, seed: int = ...) -> list[Result]: ...
+def evaluate(results: list[Result], victim: VictimLike, **options: Any) -> list[Result]: ...
 def evaluate(
-    results: Result | list[Result], victim: VictimLike, *, seed: int = 0
+    results: Result | list[Result],
+    victim: VictimLike,
+    *,
+    defense: DefenseLike | None = None,
+    transform: str | None = None,
+    scan: bool | None = None,
+    seed: int = 0,
+    **settings: Any,
 ) -> Result | list[Result]:
-    """Judge attacked meshes again, on new draws, by any victim that has their classes."""
-    seed, judged = _checked(AttackSpec, seed=seed).seed, []
+    """Judge attacked meshes again, on new draws, by any victim that has their classes.
+
+    A condition that is not given is the attack's. "none", or False for `scan`, leaves it out.
+    """
+    seed, judged = checked(AttackSpec, seed=seed).seed, []
     with as_in_the_worker():
-        model = choose_victim(victim).judge
+        model = choose_victim(victim)
         for old in results if isinstance(results, list) else [results]:
             if not isinstance(old, Result):
                 raise InputError("results", f"{type(old).__name__} is not a result of `attack`")
-            clean, attacked = to_z_up(old.clean, old._up), to_z_up(old.mesh, old._up)
-            case, answer = settle_again(model, clean, old.label, old.target, seed, old._seed)
-            start = Start(case, answer, met=False, likely_up=None, notes=old.notes)
-            judged.append(replace(_judged(model, start, attacked, old._up), _seed=old._seed))
+            seen, keywords = old.threat.seen, Keywords(settings)
+            guard = old._defense if defense is None else unless_none(defense)
+            scanning = seen.scan is not None if scan is None else scan
+            conditions = Conditions(
+                transform=seen.transform if transform is None else unless_none(str(transform)),
+                scan=keywords.take_group("scan", seen.scan) if scanning else None,
+                defense=defense_name(guard),
+            )
+            keywords.refuse_others()
+            threat = old.threat.judged_by(old._judge, model.digest, conditions)
+            judged.append(
+                _again(model.under(conditions, guard)[1], old, seed, threat, model.card.name)
+            )
     return judged if isinstance(results, list) else judged[0]
 
 
 @overload
-def predict(
-    meshes: ManyMeshes, victim: VictimLike = ..., *, up: UpAxis = ...
-) -> list[Prediction]: ...
+def predict(meshes: ManyMeshes, victim: VictimLike = ..., **options: Any) -> list[Prediction]: ...
 @overload
-def predict(meshes: OneMesh, victim: VictimLike = ..., *, up: UpAxis = ...) -> Prediction: ...
+def predict(meshes: OneMesh, victim: VictimLike = ..., **options: Any) -> Prediction: ...
 def predict(
-    meshes: OneMesh | ManyMeshes, victim: VictimLike = DEFAULT_VICTIM, *, up: UpAxis = "z"
+    meshes: OneMesh | ManyMeshes,
+    victim: VictimLike = DEFAULT_VICTIM,
+    *,
+    up: UpAxis = "z",
+    defense: DefenseLike | None = None,
 ) -> Prediction | list[Prediction]:
     """What the victim calls a mesh, or each mesh of a list, as it stands."""
-    up = _checked(PrepareSettings, up=up).up
+    up, defense = checked(PrepareSettings, up=up).up, unless_none(defense)
     with as_in_the_worker():
-        model, given = choose_victim(victim).judge, take_meshes(meshes)
+        _, subject = choose_victim(victim).under(Conditions(defense=defense_name(defense)), defense)
+        model, given = subject.judged, take_meshes(meshes)
         seeds = [derive_seed(0, each.mesh.digest) for each in given]
         answers = judge.predict(model, [to_z_up(each.mesh, up) for each in given], seeds)
     predictions = [_prediction(model, answer) for answer in answers]
     return predictions if is_many(meshes) else predictions[0]
 
 
-def _name_of(attack: object) -> str:
-    if not isinstance(attack, str):
-        raise InputError("attack", "is a name, or is made by meshwb.white_box or meshwb.black_box")
-    return attack.lower()
+def imitate(
+    victim: VictimLike, path: str | os.PathLike[str], *, device: str = "auto", **settings: Any
+) -> Path:
+    """Train an imitator for the attack `walk`, and give `path`, where it is saved.
 
+    `settings` are those of `meshwb imitate`, such as `data` and `queries`.
+    """
+    from meshwb.models.imitating import imitate as train
 
-def _checked(model: type[Model], /, **values: Any) -> Model:
-    try:
-        return model(**values)
-    except ValidationError as error:
-        raise field_errors(model, error)[0] from None
-
-
-def _split(recipe: Recipe, settings: Mapping[str, object]) -> tuple[PrepareSettings, Settings]:
-    """The settings of preparation, and those of the recipe."""
-    preparing, own = dict(PrepareSettings.model_validate({})), dict(recipe.defaults)
-    for name, value in settings.items():
-        if name not in (known := preparing | own):
-            raise InputError(name, f"no such setting; {suggestion(name, known)}")
-        (preparing if name in preparing else own)[name] = value
-    return _checked(PrepareSettings, **preparing), _checked(type(recipe.defaults), **own)
-
-
-def _for_each(names: Names, given: Sequence[Given], role: str) -> Sequence[str | None]:
-    each = names if isinstance(names, list | tuple) else [names] * len(given)
-    if len(each) != len(given):
-        raise InputError(role, f"{len(each)} are given for {len(given)} meshes")
-    for name in each:
-        if not isinstance(name, str | None):
-            raise InputError(role, f"is a class's name, not {name!r}")
-    return each  # type: ignore[return-value]
+    file, keywords = Path(path).expanduser().absolute(), Keywords(settings)
+    if file.suffix != SUFFIX or file.exists():
+        raise InputError(file, f"must be a new file that ends in {SUFFIX}")
+    chosen = keywords.take(ImitateSettings)
+    keywords.refuse_others()
+    with as_in_the_worker(), tempfile.TemporaryDirectory() as checkpoints:
+        model = choose_victim(victim, checked(AttackSpec, device=str(device)).device)
+        place = (file, Path(checkpoints), model.attacked.device)
+        train(model.attacked, chosen, *place, name=model.card.name, digest=model.identity)
+    return file
 
 
 def _start(
-    victim: Victim,
+    subject: Subject,
     preparing: PrepareSettings,
     seed: int,
+    coarsens: bool,
     given: Given,
     label: str | None,
     target: str | None,
@@ -185,41 +231,59 @@ def _start(
     with blaming(given.name):
         prepared = prepare(given.mesh, preparing)
     try:
-        index = class_index(label, victim.classes, "label") if label else None
-        start = settle(victim, given.mesh, prepared, preparing.up, index, target, seed)
+        start = settle(subject, given.mesh, prepared, preparing.up, label, target, seed, coarsens)
     except InputError as error:
         raise InputError(given.name, str(error)) from None
     hint = [f"the victim knows it better with up={start.likely_up!r}"] if start.likely_up else []
-    return replace(start, notes=(*prepared.changes, *start.notes, *hint))
+    return replace(start, notes=(*start.changes, *start.notes, *hint))
 
 
 def _attacked(
-    recipe: Recipe, settings: Settings, victim: Victim, starts: Sequence[Start]
-) -> Iterator[tuple[int, Mesh]]:
-    """The place and the attacked mesh of each start that has a goal left to reach."""
-    cases: list[tuple[int, Case]] = [(i, s.case) for i, s in enumerate(starts) if not s.met]
+    run: Callable[[list[Case]], list[Proposal]],
+    victim: Victim,
+    batches: bool,
+    starts: Sequence[Start],
+) -> Iterator[tuple[int, Proposal]]:
+    """The place and the proposal of each start that has a goal left to reach."""
+    cases = [(place, start.case) for place, start in enumerate(starts) if not start.before.met]
     for batch in similar_sizes([case.mesh for _, case in cases], victim.device):
-        for rows in [batch] if recipe.batches else [[row] for row in batch]:
-            proposals = run_attack(recipe, settings, victim, [cases[row][1] for row in rows])
-            for row, proposal in zip(rows, proposals, strict=True):
-                yield cases[row][0], proposal.mesh
+        for rows in [batch] if batches else [[row] for row in batch]:
+            for row, proposal in zip(rows, run([cases[row][1] for row in rows]), strict=True):
+                yield cases[row][0], proposal
 
 
-def _judged(victim: Victim, start: Start, attacked: Mesh, up: UpAxis) -> Result:
-    case = start.case
-    [verdict] = judge.judge(victim, [case], [attacked])
+def _again(subject: Subject, old: Result, seed: int, threat: Threat, name: str) -> Result:
+    up = old._up
+    start = settle_again(subject, to_z_up(old.clean, up), old.label, old.target, seed, old._seed)
+    start = replace(start, notes=tuple(dict.fromkeys([*old.notes, *start.notes])))
+    cloud, queries = turned(to_z_up, old.points, up), old.verdict.queries
+    proposal = Proposal(to_z_up(old.mesh, up), points=cloud, queries=queries)
+    known = {"threat": threat, "_judge": name, "_defense": old._defense}
+    return _judged(subject, start, proposal, up, old._seed, **known)
+
+
+def _judged(
+    subject: Subject, start: Start, proposal: Proposal | None, up: UpAxis, seed: int, **known: Any
+) -> Result:
+    """With no proposal, the clean mesh is judged."""
+    case, victim = start.case, subject.bare
+    proposal = proposal or Proposal(case.mesh)
+    verdict, sweep = pass_judgement(subject, case, start.before, proposal)
     return Result(
-        outcome=outcome_of(case, start.probabilities, verdict),
+        outcome=start.before.outcome(verdict),
         label=victim.classes[case.label],
         target=None if case.target is None else victim.classes[case.target],
-        before=_prediction(victim, start.probabilities),
+        before=_prediction(victim, start.before.probabilities),
         after=_prediction(victim, verdict.probabilities),
         notes=start.notes,
         verdict=verdict,
-        mesh=from_z_up(attacked, up),
+        sweep=sweep,
+        mesh=from_z_up(proposal.mesh, up),
         clean=from_z_up(case.mesh, up),
+        points=turned(from_z_up, proposal.points, up),
         _up=up,
-        _seed=case.seed,
+        _seed=seed,
+        **known,
     )
 
 

@@ -8,29 +8,61 @@ from dataclasses import dataclass
 import torch
 from threadpoolctl import threadpool_limits
 
+from meshwb.core.defenses.own import OwnDefense
 from meshwb.core.errors import InputError
 from meshwb.core.victims.protocol import Victim
 from meshwb.models.cards import Card
 from meshwb.models.own import OwnVictim
-from meshwb.workbench.jobs.stages.context import victim_at
-from meshwb.workbench.workspace.victims import find_victim
+from meshwb.workbench.jobs.choices import check_conditions, check_imitator, find_defense
+from meshwb.workbench.jobs.stages.context import defense_from, victim_at
+from meshwb.workbench.jobs.stages.subject import Subject
+from meshwb.workbench.workspace.threats import Conditions
+from meshwb.workbench.workspace.victims import VictimFile, find_imitator, find_victim, identity
 
-VictimLike = str | os.PathLike[str] | OwnVictim
+ModelName = str | os.PathLike[str]
+VictimLike = ModelName | OwnVictim
+DefenseLike = str | OwnDefense
 
 
 @dataclass(frozen=True)
 class Chosen:
     card: Card
+    digest: str
     attacked: Victim
     judge: Victim
     """The same model, on the CPU where it can be, as in the queue."""
+    file: VictimFile | None = None
+
+    @property
+    def identity(self) -> str:
+        """What an imitator knows it by."""
+        return identity(self.file.path, self.digest) if self.file else self.digest
+
+    def under(self, conditions: Conditions, defense: DefenseLike | None) -> tuple[Subject, Subject]:
+        """For the attack, and for the judge."""
+        check_conditions(self.card, conditions)
+        guard = defense_from(*find_defense(defense), None) if isinstance(defense, str) else defense
+        judge = Subject.of(self.judge, conditions, guard)
+        alike = self.attacked is self.judge
+        return judge if alike else Subject.of(self.attacked, conditions, guard), judge
+
+    def imitator(self, name: ModelName | None) -> tuple[str, Victim]:
+        """The one that is named, or else the shipped one, with its name."""
+        if name is not None:
+            check_imitator((found := find_victim(None, os.fspath(name))).card, self.card)
+        elif shipped := self.file and find_imitator(None, self.file):
+            found = shipped
+        else:
+            cause = f"none is shipped for {self.card.name}: give what meshwb.imitate returns"
+            raise InputError("imitator", cause)
+        return found.card.name, victim_at(found.path, found.digest, str(self.attacked.device))
 
 
 def choose_victim(victim: VictimLike, device: str = "cpu") -> Chosen:
     """`device` is that of the attack. A caller's own module stays where the caller put it."""
     if isinstance(victim, OwnVictim):
         own = victim.on(victim.device)
-        return Chosen(victim.card, own, own)
+        return Chosen(victim.card, f"{victim.card.name} {victim.weights_digest()}", own, own)
     if not isinstance(victim, str | os.PathLike):
         raise InputError(
             "victim",
@@ -38,8 +70,16 @@ def choose_victim(victim: VictimLike, device: str = "cpu") -> Chosen:
             "meshwb.module_victim and meshwb.function_victim make one of your own",
         )
     found, device = find_victim(None, os.fspath(victim)), _existing(device)
-    attacked = victim_at(found.path, found.digest, device)
-    return Chosen(found.card, attacked, victim_at(found.path, found.digest, "cpu"))
+    attacked, judge = (victim_at(found.path, found.digest, each) for each in (device, "cpu"))
+    return Chosen(found.card, found.digest, attacked, judge, found)
+
+
+def defense_name(defense: DefenseLike | None) -> str | None:
+    if isinstance(defense, OwnDefense):
+        return getattr(defense.function, "__name__", type(defense.function).__name__)
+    if not isinstance(defense, str | None):
+        raise InputError("defense", "is a name, or is made by meshwb.OwnDefense")
+    return None if defense is None else find_defense(defense)[0]
 
 
 def _existing(device: str) -> str:

@@ -38,7 +38,13 @@ app = typer.Typer(
 )
 
 PANELS: dict[str, list[Callable[..., None]]] = {
-    "Start work": [queueing.attack, queueing.evaluate, queueing.train, queueing.clone],
+    "Start work": [
+        queueing.attack,
+        queueing.evaluate,
+        queueing.train,
+        queueing.imitate,
+        queueing.clone,
+    ],
     "The queue": [
         *(runs.jobs, runs.wait, runs.pause, runs.resume),
         *(runs.cancel, runs.retry, runs.move, runs.delete),

@@ -1,7 +1,7 @@
 """Waiting for runs, with progress on standard error."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import typer
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
@@ -41,12 +41,14 @@ def _poll(
 ) -> list[Run]:
     began, revision, done, revivals = time.monotonic(), None, 0, 0
     runs: list[Run] = []
+    needed: list[Run] = []
     database = file_identity(workspace.database)
     while True:
         if file_identity(workspace.database) != database:
             raise MeshwbError(f"{workspace.root}: the workspace was deleted or moved")
         if revision != (revision := workspace.revision()):
-            runs = select_runs(workspace, f"id IN ({', '.join(map(str, ids))}) ORDER BY id")
+            runs = _with_ids(workspace, ids)
+            needed = _with_ids(workspace, {run.spec.after or 0 for run in runs} - set(ids))
             if done != (done := sum(run.done for run in runs)):
                 revivals = 0
         late = timeout is not None and time.monotonic() - began >= timeout
@@ -56,8 +58,12 @@ def _poll(
             raise MeshwbError(
                 f"the worker keeps stopping: {' '.join(read_log(workspace, None, 1))}"
             )
-        display.show(runs)
+        display.show([*needed, *runs])
         time.sleep(POLL_SECONDS)
+
+
+def _with_ids(workspace: Workspace, ids: Iterable[int]) -> list[Run]:
+    return select_runs(workspace, f"id IN ({', '.join(map(str, ids))}) ORDER BY id")
 
 
 class _Display(Progress):
@@ -100,7 +106,7 @@ class _Display(Progress):
 
     def _progress(self, run: Run) -> tuple[float, str]:
         lives = read_live(self._workspace, run.id) if run.running else []
-        parts = [] if run.kind == "train" else [f"{run.done}/{run.total}"]
+        parts = [] if run.model else [f"{run.done}/{run.total}"]
         if run.fooled:
             parts.append(f"{run.fooled} fooled")
         if run.state != "running":

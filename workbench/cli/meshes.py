@@ -79,6 +79,9 @@ def predict(
     up: Annotated[
         UpAxis, typer.Option(case_sensitive=False, help="The axis that points up in the files.")
     ] = "z",
+    defense: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A defence to put in front of the victim.")
+    ] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -87,13 +90,15 @@ def predict(
         raise InputError("predict", "give either meshes or --cases")
     here = open_workspace(ctx, workspace)
     model = find_victim(here, victim)
+    defense = None if defense and defense.lower() == "none" else defense
+    answerer = actions.survey_spec(model, up, defense).answerer(model.digest)
     named = [(str(entry.path), entry) for entry in read_cases(cases.absolute())] if cases else []
     for mesh in meshes or ():
         entries = find_entries(here, mesh)
         named += [(mesh if Path(mesh).is_file() else str(entry.path), entry) for entry in entries]
     paths = [str(entry.path) for _, entry in named]
-    causes = _survey(here, paths, victim, up)
-    found = read_findings(here, paths, model.digest, up)
+    causes = _survey(here, paths, victim, up, defense)
+    found = read_findings(here, paths, answerer, up)
 
     rows = [
         _row(name, known, causes.get(path))
@@ -116,10 +121,10 @@ def predict(
 
 
 def _survey(
-    workspace: Workspace, paths: list[str], victim: str, up: UpAxis
+    workspace: Workspace, paths: list[str], victim: str, up: UpAxis, defense: str | None
 ) -> dict[str, str | None]:
     """Have the worker fill the library's gaps, and give the cause for each that it could not."""
-    if (run_id := actions.survey(workspace, paths, victim, up)) is None:
+    if (run_id := actions.survey(workspace, paths, victim, up, defense)) is None:
         return {}
     try:
         runs = follow(workspace, [run_id])

@@ -1,5 +1,6 @@
 """`meshwb models`: listing, describing, importing and removing victims."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ from meshwb.core.data.names import suggestion
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.preparation import UpAxis, to_z_up
 from meshwb.models.cards import KNOWN_CLASSES, STATEMENTS, Card
+from meshwb.models.defenses.cards import DefenseCard
 from meshwb.workbench.cli.common import (
     JsonOption,
     WorkspaceOption,
@@ -25,6 +27,7 @@ from meshwb.workbench.workspace.library import find_entries
 from meshwb.workbench.workspace.store import Workspace
 from meshwb.workbench.workspace.victims import (
     find_victim,
+    list_imitators,
     list_models,
     new_model_path,
     remove_model,
@@ -40,52 +43,89 @@ def _accuracy(card: Card) -> str:
     return f"{card.correct}/{card.total}  {share}" if share else "not measured"
 
 
-def _document(card: Card) -> dict[str, Any]:
+def _agreement(card: Card) -> str:
+    if not (fit := card.imitates) or not (share := count_share(fit.agreed, fit.asked)):
+        return ""
+    return f"{fit.agreed}/{fit.asked}  {share}"
+
+
+def card_document(card: Card | DefenseCard, file: Path | None = None) -> dict[str, Any]:
+    if isinstance(card, DefenseCard):
+        return {"defense": file and card.usage(file)} | card.model_dump(mode="json")
     measured = {"accuracy": card.accuracy, "correct": card.correct, "total": card.total}
     return {"name": card.name} | measured | card.model_dump(mode="json")
 
 
-def print_card(card: Card) -> None:
+def print_card(card: Card | DefenseCard, file: Path) -> None:
+    rows = _defense_rows(card, file) if isinstance(card, DefenseCard) else _rows(card)
+    print_table(None, ((title, text) for title, text in rows.items() if text))
+    for warning in card.warnings:
+        say(warning, "yellow")
+
+
+def _defense_rows(card: DefenseCard, file: Path) -> dict[str, str]:
+    return {
+        "Network": card.architecture,
+        "Differences": card.differences,
+        "Accuracy": card.summary,
+        "Data": card.data,
+        "Command": card.command,
+        "Use it with": shlex.join(["--defense", card.usage(file)]),
+    }
+
+
+def _rows(card: Card) -> dict[str, str]:
     tested = [
         (right / n, f"{name} {right}/{n}") for name, (right, n) in card.per_class.items() if n
     ]
-    rows = {
+    network = [card.architecture, card.takes, f"{card.up} up"]
+    network.append(f"in the unit {card.normalisation}" if card.kind == "points" else card.size)
+    fit = card.imitates
+    return {
         "Name": card.name,
-        "Network": f"{card.architecture}, {card.points} points, "
-        f"{card.up} up, in the unit {card.normalisation}",
-        "Accuracy": _accuracy(card),
+        "Network": ", ".join(network),
+        "Differences": card.differences,
+        "Imitates": fit.name if fit else "",
+        "Agreement": _agreement(card),
+        "Queries": f"{fit.queries:,}" if fit else "",
+        "Accuracy": "" if fit else _accuracy(card),
         "Tested on": card.tested_on,
         "Weakest": ", ".join(text for _, text in sorted(tested)[:WEAKEST_CLASSES]),
         "Data": card.data,
         "Command": card.command,
         "Classes": ", ".join(card.classes),
     }
-    print_table(None, ((title, text) for title, text in rows.items() if text))
-    for warning in card.warnings:
-        say(warning, "yellow")
 
 
-def _show(card: Card, as_json: bool) -> None:
+def _show(card: Card, file: Path, as_json: bool) -> None:
     if as_json:
-        print_json(_document(card))
+        print_json(card_document(card))
     else:
-        print_card(card)
+        print_card(card, file)
 
 
 @app.callback(invoke_without_command=True)
 def models(
-    ctx: typer.Context, workspace: WorkspaceOption = None, as_json: JsonOption = False
+    ctx: typer.Context,
+    imitators: Annotated[bool, typer.Option("--imitators", help="List the imitators.")] = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """List the victims, show one's card, or import a checkpoint."""
     ctx.obj = workspace or ctx.obj
     if ctx.invoked_subcommand:
         return
-    cards = list_models(open_workspace(ctx, workspace))
+    cards = (list_imitators if imitators else list_models)(open_workspace(ctx, workspace))
     if as_json:
-        print_json([_document(card) for card in cards])
+        print_json([card_document(card) for card in cards])
+    elif imitators:
+        print_table(
+            ["NAME", "IMITATES", "QUERIES", "AGREEMENT"],
+            ((c.name, f.name, f"{f.queries:,}", _agreement(c)) for c in cards if (f := c.imitates)),
+        )
     else:
-        rows = ((c.name, c.architecture, len(c.classes), _accuracy(c)) for c in cards)
-        print_table(["NAME", "NETWORK", "CLASSES", "ACCURACY"], rows)
+        rows = ((c.name, c.architecture, c.takes, len(c.classes), _accuracy(c)) for c in cards)
+        print_table(["NAME", "NETWORK", "INPUT", "CLASSES", "ACCURACY"], rows)
 
 
 @app.command()
@@ -96,7 +136,8 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Show a model's card."""
-    _show(find_victim(open_workspace(ctx, workspace), name).card, as_json)
+    model = find_victim(open_workspace(ctx, workspace), name)
+    _show(model.card, model.path, as_json)
 
 
 @app.command()
@@ -136,7 +177,8 @@ def add(
         raise InputError(cases, "gives no labels")
     from meshwb.models.importing import add_model  # imports torch
 
-    _show(add_model(file, destination, classes=names, examples=examples, **stated), as_json)
+    card = add_model(file, destination, classes=names, examples=examples, **stated)
+    _show(card, destination, as_json)
 
 
 def _class_names(workspace: Workspace, source: str) -> list[str]:

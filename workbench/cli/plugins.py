@@ -1,4 +1,4 @@
-"""`meshwb plugins`: registering Python files that hold the user's own victims and attacks."""
+"""`meshwb plugins`: registering Python files that hold the user's own code."""
 
 from pathlib import Path
 from typing import Annotated
@@ -18,22 +18,24 @@ from meshwb.workbench.workspace.victims import own_models
 
 app = typer.Typer()
 
-FileArgument = Annotated[Path, typer.Argument(help="A Python file with VICTIMS or ATTACKS.")]
+FileArgument = Annotated[
+    Path, typer.Argument(help="A Python file with VICTIMS, ATTACKS or DEFENSES.")
+]
 
 
 def _print(plugins: list[Plugin]) -> None:
     rows = (
-        (str(p.file), ", ".join(p.victims), ", ".join(p.attacks), p.problem() or "ready")
+        (p.file, *map(", ".join, (p.victims, p.attacks, p.defenses)), p.problem() or "ready")
         for p in plugins
     )
-    print_table(["FILE", "VICTIMS", "ATTACKS", "STATE"], rows)
+    print_table(["FILE", "VICTIMS", "ATTACKS", "DEFENCES", "STATE"], rows)
 
 
 @app.callback(invoke_without_command=True)
 def plugins(
     ctx: typer.Context, workspace: WorkspaceOption = None, as_json: JsonOption = False
 ) -> None:
-    """List, add or remove your own victims and attacks. They serve in every workspace."""
+    """List, add or remove your own victims, attacks and defences, for every workspace."""
     ctx.obj = workspace or ctx.obj
     if ctx.invoked_subcommand:
         return
@@ -45,6 +47,7 @@ def plugins(
                     "file": str(plugin.file),
                     "victims": list(plugin.victims),
                     "attacks": list(plugin.attacks),
+                    "defenses": list(plugin.defenses),
                     "problem": plugin.problem(),
                 }
                 for plugin in found

@@ -1,4 +1,4 @@
-"""Commands that start work: `attack`, `train`, `clone` and `evaluate`."""
+"""Commands that start work: `attack`, `evaluate`, `train`, `imitate` and `clone`."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from meshwb.core.data.archives import is_archive
+from meshwb.core.defenses.registry import DEFENSES
 from meshwb.core.errors import InputError
 from meshwb.workbench.cli.common import (
     BAD_INPUT,
@@ -27,9 +28,11 @@ from meshwb.workbench.cli.results import exit_status, full_document, report, run
 from meshwb.workbench.jobs import actions, forms
 from meshwb.workbench.jobs.awaited import expect
 from meshwb.workbench.jobs.estimate import duration
-from meshwb.workbench.jobs.forms import FLAGS, Draft, Kind
+from meshwb.workbench.jobs.fields import Kind, choices_of, fields_for
+from meshwb.workbench.jobs.forms import FLAGS, Draft
 from meshwb.workbench.jobs.planning import Plan, make_plan
-from meshwb.workbench.jobs.queue import get_run
+from meshwb.workbench.jobs.queue import get_run, select_runs
+from meshwb.workbench.jobs.spec import as_text
 from meshwb.workbench.workspace.store import Workspace
 
 Command = Callable[..., None]
@@ -38,22 +41,36 @@ PlanOption = Annotated[
     bool, typer.Option("--plan", help="Queue nothing: show the runs, their time and every setting.")
 ]
 
-_METAVARS = {"cases": "FILE", "out": "DIR", "target": "CLASS"}
+Flags = str | bool | None
+
+_METAVARS = {
+    **{"cases": "FILE", "out": "DIR", "target": "CLASS", "real_scan": "PATH"},
+    **{"defense": "NAME", "transform": "KINDS", "data": "PATH", "test_data": "PATH"},
+}
+_INHERITED = {"victim": "the run's"} | dict.fromkeys(
+    ("defense", "transform", "scan"), "the attack's"
+)
 
 
 def _with_flags(kind: Kind) -> Callable[[Command], Command]:
     """Give a command, in place of its `**flags`, an option for each of a specification's flags."""
 
     def option(name: str) -> inspect.Parameter:
-        field, default = forms.fields_of(Draft(kind=kind))[name]
-        choices, meaning = forms.choices_of(field), (field.description or "").rstrip(".")
+        field, default = fields_for(kind, {"attack": "iso,walk"})[name]
+        flag, switch = name.replace("_", "-"), field.annotation is bool
+        default = _INHERITED.get(name, default) if kind == "evaluate" else "" if switch else default
+        meaning = (field.description or "").rstrip(".")
+        if name == "defense":
+            meaning += f". Ours are {', '.join(DEFENSES)}"
         details = typer.Option(
-            f"--{name.replace('_', '-')}",
+            f"--{flag}/--no-{flag}" if switch else f"--{flag}",
             help=f"{meaning}. Default: {default}." if default else f"{meaning}.",
-            metavar="|".join(choices) or _METAVARS.get(name, name.upper()),
-            autocompletion=lambda: _completions(kind, name),
+            metavar=None
+            if switch
+            else "|".join(choices_of(field)) or _METAVARS.get(name, name.upper()),
+            autocompletion=None if switch else lambda: _completions(kind, name),
         )
-        annotation = Annotated[str | None, details]
+        annotation = Annotated[bool | None, details] if switch else Annotated[str | None, details]
         return inspect.Parameter(
             name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
         )
@@ -69,17 +86,19 @@ def _with_flags(kind: Kind) -> Callable[[Command], Command]:
 
 
 def _completions(kind: Kind, name: str) -> Sequence[str]:
-    fields = forms.form_fields(Workspace.open(), Draft(kind=kind))
+    values = {"attack": "walk"} if name == "imitator" else {}
+    fields = forms.form_fields(Workspace.open(), Draft(kind=kind, values=values))
     return next(field.choices for field in fields if field.name == name)
 
 
-def _values(flags: dict[str, str | None], settings: list[str] | None) -> dict[str, str]:
-    for name, text in flags.items():
-        if text is not None and not text.strip():  # as an unset shell variable gives
+def _values(flags: dict[str, Flags], settings: list[str] | None) -> dict[str, str]:
+    texts = {name: as_text(value) for name, value in flags.items() if value is not None}
+    for name, text in texts.items():
+        if not text.strip():  # as an unset shell variable gives
             raise InputError(
                 f"--{name.replace('_', '-')}", "is empty: give a value, or leave it out"
             )
-    return {name: text for name, text in flags.items() if text} | key_values(settings)
+    return texts | key_values(settings)
 
 
 @_with_flags("attack")
@@ -98,7 +117,7 @@ def attack(
     detach: DetachOption = False,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
-    **flags: str | None,
+    **flags: Flags,
 ) -> None:
     """Attack meshes, and judge the saved results. A list such as --seed 0,1,2 gives a run each."""
     if meshes and len(meshes) == 1 and (file := Path(meshes[0])).is_file():
@@ -115,9 +134,7 @@ def train(
     ctx: typer.Context,
     architecture: Annotated[
         str | None,
-        typer.Argument(
-            help=", ".join(forms.choices_of(forms.common_fields("train")["architecture"]))
-        ),
+        typer.Argument(help=", ".join(choices_of(fields_for("train", {})["architecture"][0]))),
     ] = None,
     *,
     settings: SetOption = None,
@@ -125,10 +142,26 @@ def train(
     detach: DetachOption = False,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
-    **flags: str | None,
+    **flags: Flags,
 ) -> None:
-    """Train a victim. After a pause or a crash it goes on from its last checkpoint."""
+    """Train a victim or a defence's network. After a pause or a crash it goes on where it was."""
     draft = Draft(kind="train", values=_values(flags | {"architecture": architecture}, settings))
+    _queue(open_workspace(ctx, workspace), draft, only_plan, detach, as_json)
+
+
+@_with_flags("imitate")
+def imitate(
+    ctx: typer.Context,
+    *,
+    settings: SetOption = None,
+    only_plan: PlanOption = False,
+    detach: DetachOption = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+    **flags: Flags,
+) -> None:
+    """Train a walk network on a victim's answers alone, for the walk attack to work on."""
+    draft = Draft(kind="imitate", values=_values(flags, settings))
     _queue(open_workspace(ctx, workspace), draft, only_plan, detach, as_json)
 
 
@@ -143,27 +176,26 @@ def clone(
 ) -> None:
     """Queue a run like an earlier one, with the changes given by --set."""
     here = open_workspace(ctx, workspace)
-    _queue(here, forms.clone(get_run(here, run), key_values(settings)), only_plan, detach, as_json)
+    draft = forms.clone(here, get_run(here, run), key_values(settings))
+    _queue(here, draft, only_plan, detach, as_json)
 
 
+@_with_flags("evaluate")
 def evaluate(
     ctx: typer.Context,
     run: RunArgument,
-    victim: Annotated[
-        str | None, typer.Option(help="A model's name or a checkpoint's path. Default: the run's.")
-    ] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Decides the new draws.")] = 0,
+    *,
+    settings: SetOption = None,
+    only_plan: PlanOption = False,
     detach: DetachOption = False,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
+    **flags: Flags,
 ) -> None:
-    """Judge a run's saved meshes again, on new draws, by its victim or another."""
+    """Judge a run's saved meshes again, on new draws: by any victim, under any conditions."""
     here = open_workspace(ctx, workspace)
-    run_id = actions.evaluate(here, get_run(here, run).id, victim, seed)
-    documents, status = see_through(here, [run_id], detach, as_json)
-    if as_json:
-        print_json(documents[0] if documents else None)
-    raise typer.Exit(status)
+    values = _values(flags | {"run": str(get_run(here, run).id)}, settings)
+    _queue(here, Draft(kind="evaluate", values=values), only_plan, detach, as_json)
 
 
 def _queue(
@@ -180,15 +212,21 @@ def _queue(
         return
     ids = actions.submit(workspace, plan)
     say(f"Queued as run{'s' * (len(ids) > 1)} {', '.join(map(str, ids))}: {_size(plan)}")
+    for needed in {get_run(workspace, run_id).spec.after for run_id in ids}:
+        for run in select_runs(workspace, "id = ? AND done < total", needed):
+            what = f"trains the imitator {run.model}" if run.model else "has meshes still to save"
+            say(f"It waits for run {run.id}, which {what}.")
     documents, status = see_through(workspace, ids, detach, as_json)
     if as_json:
-        print_json({"runs": documents})
+        alone = draft.kind == "evaluate" and len(documents) == 1
+        print_json(documents[0] if alone else {"runs": documents})
     raise typer.Exit(status)
 
 
 def _size(plan: Plan) -> str:
     work = f"{plan.meshes:,} mesh{'es' * (plan.meshes > 1)}" if plan.meshes else "a training"
     each = f"{plan.jobs} runs of " if plan.jobs > 1 else ""
+    work += " and an imitator's training" * bool(plan.first)
     return f"{each}{work}" + (f", about {duration(max(plan.seconds, 1))}" if plan.seconds else "")
 
 
@@ -216,6 +254,6 @@ def see_through(
         return [run_document(get_run(workspace, run_id)) for run_id in ids], 0
     runs = follow(workspace, ids)
     report(workspace, runs, as_json)
-    unusable = runs and all(run.bad_input or run.refused == run.total for run in runs)
+    unusable = runs and all(r.bad_input or r.refused + r.skipped == r.total for r in runs)
     documents = [full_document(workspace, run) for run in runs if as_json]
     return documents, BAD_INPUT if unusable else exit_status(runs, len(ids))

@@ -1,6 +1,6 @@
 """What came of runs: `results`, `diff` and `log`, and the report that ends a wait."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +8,10 @@ import typer
 
 from meshwb.core.data.names import suggestion
 from meshwb.core.errors import InputError
-from meshwb.core.evaluation.verdict import Distortion
+from meshwb.core.evaluation.physical import Deviation
+from meshwb.core.evaluation.verdict import Distortion, figure
+from meshwb.models.cards import Card
+from meshwb.models.defenses.cards import DefenseCard
 from meshwb.workbench.cli.common import (
     FAILED,
     JsonOption,
@@ -21,15 +24,15 @@ from meshwb.workbench.cli.common import (
     print_table,
     say,
 )
-from meshwb.workbench.cli.models import print_card
+from meshwb.workbench.cli.models import card_document, print_card
 from meshwb.workbench.jobs.awaited import note_reported
 from meshwb.workbench.jobs.forms import command_of
+from meshwb.workbench.jobs.outputs import card_of, published_file
 from meshwb.workbench.jobs.queue import Item, Run, get_run, list_items
 from meshwb.workbench.jobs.summary import differences, summarise
 from meshwb.workbench.workspace.live import read_log
 from meshwb.workbench.workspace.results import Result, read_result
 from meshwb.workbench.workspace.store import Workspace
-from meshwb.workbench.workspace.victims import list_models
 
 MOST_ROWS = 40
 """Meshes listed when a run ends. `meshwb results` lists them all."""
@@ -38,13 +41,14 @@ LIKELIEST_CLASSES = 5
 
 def run_document(run: Run) -> dict[str, Any]:
     names = ("id", "state", "done", "total", "kind", "title", "victim", "device", "created", "eta")
-    counts = ("fooled", "resisted", "misclassified", "refused", "failed")
+    counts = ("fooled", "resisted", "misclassified", "skipped", "refused", "failed")
     return {name: getattr(run, name) for name in (*names, *counts, "error")}
 
 
 def full_document(workspace: Workspace, run: Run) -> dict[str, Any]:
-    summary = summarise(workspace, run.id)
+    summary, card = summarise(workspace, run.id), _card(workspace, run)
     return run_document(run) | {
+        "model": card_document(card, published_file(workspace, run)) if card else None,
         "success_rate": summary.success.value if summary.success else None,
         "command": command_of(run.spec),
         "spec": run.spec.model_dump(mode="json"),
@@ -75,9 +79,9 @@ def report(
                 ),
                 style="bold",
             )
-            if run.kind == "train":
-                _print_model(workspace, run)
-            else:
+            if card := _card(workspace, run):
+                print_card(card, published_file(workspace, run))
+            elif not run.model:
                 if judged and (every_mesh or (len(runs) == 1 and run.total <= MOST_ROWS)):
                     _print_items(items)
                 print_table(None, [*summary.rows(), *(_places(workspace, run) if judged else ())])
@@ -99,10 +103,11 @@ def exit_status(runs: Sequence[Run], asked: int) -> int:
     return 0 if sum(run.completed == run.total for run in runs) == asked else FAILED
 
 
-def _print_model(workspace: Workspace, run: Run) -> None:
-    for card in list_models(workspace) if run.state == "done" else ():
-        if card.name == run.victim:
-            print_card(card)
+def _card(workspace: Workspace, run: Run) -> Card | DefenseCard | None:
+    """That of the model which the run made, unless it has been removed."""
+    if run.model and run.state == "done" and (file := published_file(workspace, run)).exists():
+        return card_of(run, file)
+    return None
 
 
 def _places(workspace: Workspace, run: Run) -> list[tuple[str, object]]:
@@ -115,11 +120,38 @@ def _print_items(items: Sequence[Item]) -> None:
         cells: list[object] = [item.name, item.state, item.label, item.target]
         if verdict := item.verdict:
             draws = f"{verdict.hits}/{verdict.draws}"
-            cells += [item.prediction, draws, f"{verdict.distortion.chamfer:.2g}"]
+            if points := verdict.as_points:
+                draws += f", as points {points.hits}/{points.draws}"
+            cost = verdict.distortion
+            cells += [item.prediction, draws, figure(cost.chamfer, ".2g"), figure(cost.l2, ".2g")]
         return cells
 
-    print_table(["MESH", "OUTCOME", "LABEL", "TARGET", "NOW", "HITS", "CHAMFER"], map(row, items))
+    print_table(
+        ["MESH", "OUTCOME", "LABEL", "TARGET", "NOW", "HITS", "CHAMFER", "L2"], map(row, items)
+    )
     print()
+
+
+def _circumstances(result: Result) -> Iterator[tuple[str, str]]:
+    verdict = result.verdict
+    if result.threat:
+        yield from result.threat.rows(
+            "targeted" if result.target else "untargeted", verdict.queries
+        )
+    if verdict.baseline:
+        yield (
+            "Clean mesh",
+            f"right in {verdict.baseline.accuracy:.0%} of draws under the conditions",
+        )
+    if points := verdict.as_points:
+        yield "As points", f"{points.hits}/{points.draws} draws"
+    if sweep := result.sweep:
+        yield "Sweep", f"{sum(sweep.hits)}/{len(sweep.hits)} transformations"
+        worst = f"{sweep.worst_hits}/{sweep.worst_draws} draws"
+        yield "Worst case", f"{worst}, at {sweep.axis} = {sweep.worst_position:g}"
+    for name, value in result.deviation or ():
+        text = f"{value:.3g}" if isinstance(value, float) else str(value)
+        yield Deviation.model_fields[name].title or name, text
 
 
 def _print_result(result: Result, folder: Path) -> None:
@@ -137,7 +169,8 @@ def _print_result(result: Result, folder: Path) -> None:
     print_table(
         None,
         [
-            *((field.title, f"{getattr(verdict.distortion, name):.4g}") for name, field in costs),
+            *_circumstances(result),
+            *((field.title, figure(getattr(verdict.distortion, n), ".4g")) for n, field in costs),
             *(("Prepared", change) for change in result.changes),
             *(("Note", note) for note in result.notes),
             ("Input", result.source),

@@ -26,7 +26,7 @@ def kits_for(run: Run) -> list[Kit]:
     return [
         Kit(plugin, _data_of((plugin.file, *plugin.neighbours), plugin.digest))
         for plugin in list_plugins()
-        if names & {*plugin.victims, *plugin.attacks}
+        if names & {*plugin.victims, *plugin.attacks, *plugin.defenses}
     ]
 
 

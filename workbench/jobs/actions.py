@@ -12,6 +12,8 @@ from meshwb.core.data.datasets import Entry
 from meshwb.core.data.names import folder_labels
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.preparation import PrepareSettings, UpAxis
+from meshwb.workbench.jobs.choices import check_conditions, find_defense
+from meshwb.workbench.jobs.imitators import first_imitator, with_imitator
 from meshwb.workbench.jobs.launch import revive
 from meshwb.workbench.jobs.outputs import check_out_folder, copy_out
 from meshwb.workbench.jobs.planning import Plan, entries_of, references
@@ -21,17 +23,19 @@ from meshwb.workbench.jobs.queue import (
     get_run,
     list_items,
     list_runs,
-    result_folders,
     select_runs,
 )
 from meshwb.workbench.jobs.spec import (
     AttackSpec,
     EvaluateSpec,
+    ImitateSpec,
+    Planned,
     PrepareSpec,
     Spec,
     SurveySpec,
     TrainSpec,
 )
+from meshwb.workbench.plugins.records import known_attacks
 from meshwb.workbench.workspace.library import read_findings
 from meshwb.workbench.workspace.live import append_log
 from meshwb.workbench.workspace.results import is_sound, read_result
@@ -82,7 +86,7 @@ def _insert(
     return run_id
 
 
-def _cases(spec: AttackSpec, victim: VictimFile, entries: Sequence[Entry]) -> list[Entry]:
+def cases_of(spec: AttackSpec, victim: VictimFile, entries: Sequence[Entry]) -> list[Entry]:
     """The entries with the labels and targets that hold for this run."""
     classes = victim.card.classes
     labels = [entry.label for entry in entries] if spec.cases else folder_labels(entries, classes)
@@ -92,35 +96,32 @@ def _cases(spec: AttackSpec, victim: VictimFile, entries: Sequence[Entry]) -> li
     ]
 
 
+def enqueue(
+    workspace: Workspace, database: Connection, spec: Planned, entries: Sequence[Entry]
+) -> int:
+    """Add a run, within a transaction, behind the training of an imitator that it lacks."""
+    if isinstance(spec, TrainSpec):
+        return _insert(database, spec, None, [Entry(Path(spec.settings["data"]), spec.name)])
+    victim = find_victim(workspace, spec.victim)
+    if isinstance(spec, ImitateSpec):
+        entries = [Entry(Path(spec.settings["data"] or victim.path), spec.name)]
+    elif isinstance(spec, AttackSpec):
+        entries = cases_of(spec, victim, entries)
+        if known_attacks()[spec.attack].imitates and not spec.imitator_file:
+            while not (ready := with_imitator(workspace, spec, victim)):
+                enqueue(workspace, database, first_imitator(workspace, victim, spec.device), [])
+            spec = ready
+    return _insert(database, spec, victim, entries)
+
+
 def submit(workspace: Workspace, plan: Plan) -> list[int]:
-    """Queue all of a plan's runs, or none."""
+    """Queue all of a plan's runs, or none. Gives the id of each of its `specs`."""
     if plan.errors:
         raise InputError(*next(iter(plan.errors.items())))
-    rows: list[tuple[Spec, VictimFile | None, Sequence[Entry]]] = []
-    for spec in plan.specs:
-        if isinstance(spec, TrainSpec):
-            rows.append((spec, None, [Entry(Path(spec.settings["data"]), spec.name)]))
-        else:
-            victim = find_victim(workspace, spec.victim)
-            rows.append((spec, victim, _cases(spec, victim, plan.entries)))
     with workspace.write() as database:
-        ids = [_insert(database, *row) for row in rows]
+        ids = [enqueue(workspace, database, spec, plan.entries) for spec in plan.specs]
     revive(workspace)
     return ids
-
-
-def evaluate(workspace: Workspace, run_id: int, victim: str | None = None, seed: int = 0) -> int:
-    """Queue a new judgement of the meshes that a run has saved, by its victim or another."""
-    run = get_run(workspace, run_id)
-    entries = [Entry(folder, folder.name) for folder in result_folders(workspace, run.id)]
-    if not entries or not isinstance(run.spec, AttackSpec | EvaluateSpec):
-        raise InputError(f"run {run.id}", "has no attacked meshes to judge")
-    judge = find_victim(workspace, victim or run.spec.victim)
-    spec = EvaluateSpec(run=run.id, victim=judge.reference, seed=seed)
-    with workspace.write() as database:
-        new_id = _insert(database, spec, judge, entries)
-    revive(workspace)
-    return new_id
 
 
 def prepare(workspace: Workspace, meshes: Sequence[str], settings: PrepareSettings) -> int:
@@ -133,13 +134,28 @@ def prepare(workspace: Workspace, meshes: Sequence[str], settings: PrepareSettin
     return run_id
 
 
+def survey_spec(
+    victim: VictimFile | None, up: UpAxis = "z", defense: str | None = None
+) -> SurveySpec:
+    name, file = find_defense(defense) if defense is not None else (None, None)
+    reference = victim.reference if victim else None
+    spec = SurveySpec(victim=reference, up=up, defense=name, defense_file=file)
+    if victim:
+        check_conditions(victim.card, spec.conditions)
+    return spec
+
+
 def survey(
-    workspace: Workspace, paths: Iterable[str | Path], victim: str | None = None, up: UpAxis = "z"
+    workspace: Workspace,
+    paths: Iterable[str | Path],
+    victim: str | None = None,
+    up: UpAxis = "z",
+    defense: str | None = None,
 ) -> int | None:
     """Have the library's gaps for these files filled. None when there are no gaps."""
     asked = find_victim(workspace, victim) if victim else None
-    files = list(dict.fromkeys(map(str, paths)))
-    known = read_findings(workspace, files, asked.digest if asked else None, up)
+    spec, files = survey_spec(asked, up, defense), list(dict.fromkeys(map(str, paths)))
+    known = read_findings(workspace, files, spec.answerer(asked.digest if asked else None), up)
     gaps = [
         file
         for file, found in zip(files, known, strict=True)
@@ -147,7 +163,6 @@ def survey(
     ]
     if not gaps:
         return None
-    spec = SurveySpec(victim=asked.reference if asked else None, up=up)
     with workspace.write() as database:
         database.execute(
             "DELETE FROM runs WHERE kind = 'survey' AND created < ?", (time.time() - SURVEY_LIFE,)
@@ -200,6 +215,9 @@ def retry(workspace: Workspace, run_id: int, damaged_too: bool = True) -> int:
     Finding damaged results means reading every one of them.
     """
     run = get_run(workspace, run_id)
+    for needed in select_runs(workspace, "id = ? AND kind = 'imitate'", run.spec.after):
+        if needed.state in ("failed", "cancelled"):
+            retry(workspace, needed.id)
     again = []
     for item in list_items(workspace, run.id):
         if damaged_too and item.folder and not is_sound(item.folder):
@@ -253,8 +271,9 @@ def delete(workspace: Workspace, run_id: int) -> None:
     """Delete a run and its results, stopping it first. What `--out` copied stays."""
     run = get_run(workspace, run_id)
     for other in list_runs(workspace):
-        if isinstance(other.spec, EvaluateSpec) and other.spec.run == run.id and not other.finished:
-            raise InputError(f"run {run.id}", f"run {other.id} still has to judge its meshes")
+        judged = other.spec.run if isinstance(other.spec, EvaluateSpec) else None
+        if run.id in (judged, other.spec.after) and not other.finished:
+            raise InputError(f"run {run.id}", f"run {other.id} still needs what it makes")
     folder = workspace.run_folder(run.id)
     shutil.rmtree(folder, ignore_errors=True)  # first: on a full disk, deleting a row takes room
     with workspace.write() as database:

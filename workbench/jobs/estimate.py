@@ -7,60 +7,82 @@ from typing import Any
 from meshwb.workbench.jobs.choices import find_attack
 from meshwb.workbench.jobs.launch import default_processes
 from meshwb.workbench.jobs.queue import Run, select_runs
-from meshwb.workbench.jobs.spec import AttackSpec, TrainSpec
+from meshwb.workbench.jobs.spec import AttackSpec, EvaluateSpec, ImitateSpec, Planned, TrainSpec
 from meshwb.workbench.workspace.store import Workspace
 from meshwb.workbench.workspace.victims import find_victim
 
 RECENT_RUNS = 200
-ALIKE = ("attack", "preset", "victim", "architecture", "data", "device")
+ALIKE = (
+    *("attack", "preset", "victim", "architecture", "size", "data", "device"),
+    *("defense", "robust", "transform", "scan"),
+)
+SLOWER = {
+    **{"pointnet": 1, "pointnet2": 4, "dgcnn": 4},
+    **{"meshwalker": 1, "meshcnn": 1, "pdmeshnet": 1, "meshnet": 1, "chebynet": 1},
+}
+"""How many times longer than on PointNet an attack takes on each network."""
+DEFENCE_COST = {"srs": 0, "sor": 0.3, "dup-net": 3, "if-defense": 10}
+"""What each defence adds to that."""
+JUDGING, SWEEPING, QUERY = 0.4, 0.6, 0.03
+"""Seconds on PointNet and one core: for a mesh's verdict and its sweep, and to learn one answer."""
 
 
-def estimate_seconds(
-    workspace: Workspace, specs: Sequence[AttackSpec | TrainSpec], meshes: int
-) -> float | None:
+def estimate_seconds(workspace: Workspace, specs: Sequence[Planned], meshes: int) -> float | None:
     """The time for all of `specs`, or None if there is nothing to go by for one of them."""
     timed: dict[tuple[object, ...], list[Run]] = {}
-    condition = "kind != 'survey' AND done > refused + failed ORDER BY id DESC LIMIT ?"
-    for run in select_runs(workspace, condition, RECENT_RUNS):
-        if isinstance(run.spec, AttackSpec | TrainSpec):
-            timed.setdefault(_kinship(run.spec), []).append(run)
+    condition = "kind NOT IN ('survey', 'prepare') AND seconds > 0 AND done > refused + failed"
+    for run in select_runs(workspace, f"{condition} ORDER BY id DESC LIMIT ?", RECENT_RUNS):
+        timed.setdefault(_kinship(run.spec.kind, run.spec.flat()), []).append(run)
     total = longest = 0.0
     for spec in specs:
-        past = timed.get(_kinship(spec))
+        past = timed.get(_kinship(spec.kind, spec.flat()))
         if not (pace := _timed_pace(spec, past) if past else _typical_pace(workspace, spec)):
             return None
         each, parallel = pace
-        total += each * max(meshes, 1) / parallel
+        total += each if isinstance(spec, TrainSpec | ImitateSpec) else each * meshes / parallel
         longest = max(longest, each)
     return max(total, longest)
 
 
-def _kinship(spec: AttackSpec | TrainSpec) -> tuple[object, ...]:
-    return spec.kind, *map(spec.flat().get, ALIKE)
+def _kinship(kind: str, flat: Mapping[str, Any]) -> tuple[object, ...]:
+    return kind, *map(flat.get, ALIKE)
 
 
-def _growth(spec: AttackSpec | TrainSpec, known: Mapping[str, Any]) -> float:
+def _growth(spec: Planned, known: Mapping[str, Any]) -> float:
     """How many times longer an item takes under `spec` than under the settings `known`."""
-    repeats: tuple[str, ...] = ("epochs",)
+    if isinstance(spec, EvaluateSpec):
+        return 1.0
+    repeats: tuple[str, ...] = ("epochs",) if isinstance(spec, TrainSpec) else ("queries",)
     if isinstance(spec, AttackSpec):
         repeats = find_attack(spec.attack).presets[spec.preset].repeats
     return math.prod(int(spec.settings.get(n) or 1) / int(known.get(n) or 1) for n in repeats)
 
 
-def _timed_pace(spec: AttackSpec | TrainSpec, past: Sequence[Run]) -> tuple[float, int]:
+def _timed_pace(spec: Planned, past: Sequence[Run]) -> tuple[float, int]:
     """Seconds for an item, and how many go at once, from the run most like this one."""
     run = min(past, key=lambda run: abs(math.log(_growth(spec, run.spec.flat()))))
-    return run.seconds / run.completed * _growth(spec, run.spec.flat()), run.parallel
+    items = run.completed - run.skipped
+    return run.seconds / max(items, 1) * _growth(spec, run.spec.flat()), run.parallel
 
 
-def _typical_pace(workspace: Workspace, spec: AttackSpec | TrainSpec) -> tuple[float, int] | None:
+def _typical_pace(workspace: Workspace, spec: Planned) -> tuple[float, int] | None:
     if isinstance(spec, TrainSpec):
         return None
-    recipe = find_attack(spec.attack).presets[spec.preset]
-    architecture = find_victim(workspace, spec.victim).card.architecture
-    if recipe.typical_seconds is None or architecture != "pointnet":
+    if isinstance(spec, ImitateSpec):
+        return QUERY * spec.settings["queries"], 1
+    network = SLOWER.get(find_victim(workspace, spec.victim).card.architecture)
+    defence = DEFENCE_COST.get(spec.defense.partition(":")[0]) if spec.defense else 0
+    if network is None or defence is None:
         return None
-    return recipe.typical_seconds * _growth(spec, dict(recipe.defaults)), default_processes()
+    slower, sweep = network + defence, SWEEPING * bool(spec.transform)
+    if isinstance(spec, EvaluateSpec):
+        return (JUDGING + sweep) * slower, default_processes()
+    attack = find_attack(spec.attack)
+    recipe = attack.presets[spec.preset]
+    if recipe.typical_seconds is None:
+        return None
+    seconds = recipe.typical_seconds * _growth(spec, dict(recipe.defaults))
+    return seconds * (1 if attack.imitates else slower) + sweep * slower, default_processes()
 
 
 def duration(seconds: float | None) -> str:

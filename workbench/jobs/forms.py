@@ -2,41 +2,49 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, get_args, get_origin
 
 from pydantic import BaseModel
-from pydantic.fields import FieldInfo
 
-from meshwb.core.attacks.recipes import Attack, Recipe
 from meshwb.core.errors import InputError
-from meshwb.core.geometry.preparation import PrepareSettings
-from meshwb.models.recipes import TrainSettings
+from meshwb.core.transforms.ranges import KINDS
+from meshwb.workbench.jobs.fields import Fields, Kind, attacks_of, choices_of, fields_for
+from meshwb.workbench.jobs.implied import by_robustness, implied, inherited
 from meshwb.workbench.jobs.queue import Run
 from meshwb.workbench.jobs.spec import (
     AttackSpec,
     EvaluateSpec,
+    Planned,
     PrepareSpec,
     Spec,
-    TrainSpec,
+    SurveySpec,
     as_text,
     command_line,
 )
-from meshwb.workbench.plugins.records import known_attacks
+from meshwb.workbench.plugins.records import known_attacks, known_defenses
 from meshwb.workbench.workspace.store import Workspace
-from meshwb.workbench.workspace.victims import list_models
-
-Kind = Literal["attack", "train"]
+from meshwb.workbench.workspace.victims import list_imitators, list_models
 
 FLAGS: dict[Kind, tuple[str, ...]] = {
-    "attack": ("cases", "victim", "attack", "preset", "target", "up", "seed", "device", "out"),
+    "attack": (
+        *("cases", "victim", "attack", "preset", "target"),
+        *("defense", "robust", "transform", "scan", "imitator"),
+        *("up", "seed", "device", "out"),
+    ),
+    "evaluate": ("victim", "defense", "transform", "scan", "real_scan", "seed"),
     "train": ("data", "test_data", "name", "seed", "device"),
+    "imitate": ("victim", "data", "name", "seed", "device"),
 }
 """The fields with a flag of their own. `--set` reaches every field."""
+ARGUMENTS = {"train": "architecture", "evaluate": "run"}
+"""The field that follows the command with no flag."""
 BASIC = frozenset(
-    {"victim", "attack", "preset", "target", "seed", "steps"}
-    | {"name", "architecture", "data", "test_data", "epochs"}
+    {"victim", "attack", "preset", "target", "seed", "steps", "run"}
+    | {"defense", "robust", "transform", "scan", "imitator", "like"}
+    | {"name", "architecture", "data", "test_data", "epochs", "queries"}
 )
-NEVER_SWEPT = frozenset({"cases", "out", "name", "data", "test_data", "credit"})
+NEVER_SWEPT = frozenset(
+    {"cases", "out", "transform", "run", "real_scan", "name", "data", "test_data", "credit"}
+)
 
 
 class Draft(BaseModel):
@@ -51,12 +59,15 @@ class Draft(BaseModel):
 
     def command(self) -> str:
         settings = self.typed()
-        flags = {name: settings.pop(name) for name in FLAGS[self.kind] if name in settings}
-        if self.kind == "train":
-            default = TrainSettings.model_fields["architecture"].default
-            return command_line(["train", settings.pop("architecture", default)], flags, settings)
-        meshes = [f"./{mesh}" if mesh.startswith("-") else mesh for mesh in self.meshes]
-        return command_line(["attack", *meshes], flags, settings)
+        words = [f"./{mesh}" if mesh.startswith("-") else mesh for mesh in self.meshes]
+        if argument := ARGUMENTS.get(self.kind):
+            words = [settings.pop(argument, fields_for(self.kind, {})[argument][1] or "last")]
+        if switch := {"true": "--scan", "false": "--no-scan"}.get(settings.get("scan", "")):
+            words.append(switch)
+            del settings["scan"]
+        names = (name for name in FLAGS[self.kind] if name in settings and name != "scan")
+        flags = {name: settings.pop(name) for name in names}
+        return command_line([self.kind, *words], flags, settings)
 
 
 @dataclass(frozen=True)
@@ -66,69 +77,29 @@ class FormField:
     help: str
     default: str
     choices: tuple[str, ...]
-    """Empty where any text may be typed. For the victim, a path is allowed besides."""
+    """Empty where any text may be typed. Models, defences and transformations allow more."""
     advanced: bool
     sweeps: bool
     """Whether a list, with commas, gives a run for each value."""
 
 
-def own_fields(model: type[BaseModel]) -> dict[str, FieldInfo]:
-    """The fields that users type: those with a description."""
-    return {name: field for name, field in model.model_fields.items() if field.description}
-
-
-def common_fields(kind: Kind) -> dict[str, FieldInfo]:
-    """The fields that do not depend on what is typed in others."""
-    if kind == "train":
-        return own_fields(TrainSpec) | TrainSettings.model_fields
-    return own_fields(AttackSpec) | PrepareSettings.model_fields
-
-
-def _chosen(draft: Draft, name: str) -> list[str]:
-    text = draft.typed().get(name, AttackSpec.model_fields[name].default)
-    return [part.strip().lower() for part in text.split(",")]
-
-
-def _attacks(draft: Draft) -> list[Attack]:
-    known = known_attacks()
-    return [known[name] for name in _chosen(draft, "attack") if name in known]
-
-
-def _recipes(draft: Draft) -> list[Recipe]:
-    return [
-        attack.presets[preset]
-        for attack in _attacks(draft)
-        for preset in _chosen(draft, "preset")
-        if preset in attack.presets
-    ]
-
-
-def fields_of(draft: Draft) -> dict[str, tuple[FieldInfo, str]]:
-    """Each field that the draft has, with its default as text."""
-    fields = {
-        name: (field, "" if field.is_required() else as_text(field.default))
-        for name, field in common_fields(draft.kind).items()
-    }
-    for recipe in _recipes(draft) if draft.kind == "attack" else ():
-        for name, field in type(recipe.defaults).model_fields.items():
-            fields.setdefault(name, (field, as_text(getattr(recipe.defaults, name))))
-    return fields
-
-
-def choices_of(field: FieldInfo) -> tuple[str, ...]:
-    if field.annotation is bool:
-        return "true", "false"
-    options = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-    return tuple(map(as_text, options))
+def fields_of(workspace: Workspace, draft: Draft) -> Fields:
+    """Each field that the draft has, with what it would be if it were blank."""
+    defaults = implied(workspace, draft.kind, draft.typed())
+    fields = fields_for(draft.kind, defaults | draft.typed())
+    return {name: (field, defaults.get(name, usual)) for name, (field, usual) in fields.items()}
 
 
 def form_fields(workspace: Workspace, draft: Draft) -> list[FormField]:
-    """The form for a draft's kind, attack and preset; the advanced fields come last."""
-    attacks = _attacks(draft)
+    """The form for a draft as it stands; the advanced fields come last."""
+    attacks = attacks_of(implied(workspace, draft.kind, draft.typed()) | draft.typed())
     choices = {
         "victim": tuple(card.name for card in list_models(workspace)),
+        "imitator": tuple(card.name for card in list_imitators(workspace)),
         "attack": tuple(known_attacks()),
         "preset": tuple(dict.fromkeys(name for attack in attacks for name in attack.presets)),
+        "defense": ("none", *known_defenses()),
+        "transform": ("none", *KINDS),
     }
     fields = [
         FormField(
@@ -140,42 +111,50 @@ def form_fields(workspace: Workspace, draft: Draft) -> list[FormField]:
             advanced=name not in BASIC,
             sweeps=name not in NEVER_SWEPT,
         )
-        for name, (field, default) in fields_of(draft).items()
+        for name, (field, default) in fields_of(workspace, draft).items()
     ]
     return sorted(fields, key=lambda field: field.advanced)
 
 
-def draft_of(spec: AttackSpec | TrainSpec) -> Draft:
-    """The shortest draft that gives this specification."""
+def draft_of(spec: Planned) -> Draft:
+    """A short draft that gives this specification."""
     flat = spec.flat()
-    draft = Draft(kind=spec.kind, meshes=flat.pop("meshes", []))
-    draft.values = {name: as_text(value) for name, value in flat.items()}
-    defaults = {name: default for name, (_, default) in fields_of(draft).items()}
-    draft.values = {
-        name: text or "none" for name, text in draft.values.items() if text != defaults.get(name)
+    meshes = flat.pop("meshes", [])
+    texts = {name: as_text(value) for name, value in flat.items()}
+    defaults = {name: default for name, (_, default) in fields_for(spec.kind, texts).items()}
+    if spec.kind == "train":
+        texts = {name: text for name, text in texts.items() if name in defaults}
+    brought: dict[str, str] = {}
+    if isinstance(spec, AttackSpec):
+        brought = by_robustness(texts)
+        defaults |= {"faces": str(spec.victim_faces)} if spec.victim_faces else {}
+    elif isinstance(spec, EvaluateSpec) and spec.threat:
+        brought = inherited(spec.threat.seen, spec.threat.real_scan)
+    values = {
+        name: text or "none"
+        for name, text in texts.items()
+        if name in brought or text != defaults.get(name, "")
     }
-    return draft
+    return Draft(kind=spec.kind, meshes=meshes, values=values)
 
 
-def clone(run: Run, changes: Mapping[str, str] | None = None) -> Draft:
+def clone(workspace: Workspace, run: Run, changes: Mapping[str, str] | None = None) -> Draft:
     """A draft of a run like this one. It has no `out`, where it would replace that run's meshes."""
-    if not isinstance(run.spec, AttackSpec | TrainSpec):
-        raise InputError(f"run {run.id}", "only attacks and trainings can be cloned")
+    if isinstance(run.spec, PrepareSpec | SurveySpec):
+        raise InputError(f"run {run.id}", "only prepared meshes, so there is nothing to clone")
     draft, changes = draft_of(run.spec), changes or {}
     draft.values |= changes
-    kept = fields_of(draft).keys() - {"out"} | changes.keys()  # another preset has other fields
+    kept = fields_of(workspace, draft).keys() - {"out"} | changes.keys()  # presets differ in them
     draft.values = {name: text for name, text in draft.values.items() if name in kept}
     return draft
 
 
 def command_of(spec: Spec) -> str:
     """The command that queues this specification again."""
-    if isinstance(spec, AttackSpec | TrainSpec):
-        return draft_of(spec).command()
-    if isinstance(spec, EvaluateSpec):
-        flags = {"victim": spec.victim, "seed": str(spec.seed)}
-        return command_line(["evaluate", str(spec.run)], flags, {})
     if isinstance(spec, PrepareSpec):
         flags = {name: as_text(value) for name, value in spec.prepare if name != "up"}
         return command_line(["data", "prepare", *spec.meshes], flags, {})
-    return command_line(["predict"], {"victim": spec.victim} if spec.victim else {}, {})
+    if isinstance(spec, SurveySpec):
+        asked = {"victim": spec.victim, "defense": spec.defense}
+        return command_line(["predict"], {name: text for name, text in asked.items() if text}, {})
+    return draft_of(spec).command()

@@ -117,9 +117,8 @@ def finish(workspace: Workspace, run: Run, item: Item, ending: Ending, seconds: 
     with workspace.write() as database:
         record(database, item, "running", ending, seconds)
         if ending.findings and isinstance(run.spec, SurveySpec):
-            store_findings(
-                database, item.path, ending.stamp, ending.findings, run.victim_digest, run.spec.up
-            )
+            answerer, up = run.spec.answerer(run.victim_digest), run.spec.up
+            store_findings(database, item.path, ending.stamp, ending.findings, answerer, up)
 
 
 def record(

@@ -1,15 +1,56 @@
-"""The copies of attacked meshes that `--out` asks for."""
+"""What leaves a run's folder: the copies that `--out` asks for, and trained models."""
 
 import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from meshwb.core.data.atomic import atomic_write
 from meshwb.core.data.datasets import Entry
 from meshwb.core.errors import InputError
-from meshwb.workbench.workspace.results import ATTACKED, CLEAN, Result
-from meshwb.workbench.workspace.store import file_identity
+from meshwb.models.cards import SUFFIX, Card, read_card
+from meshwb.models.defenses.cards import DefenseCard, read_defense_card
+from meshwb.workbench.jobs.messages import Ending
+from meshwb.workbench.jobs.queue import Run
+from meshwb.workbench.jobs.spec import AttackSpec, TrainSpec
+from meshwb.workbench.workspace.results import ATTACKED, CLEAN, Result, read_arrays
+from meshwb.workbench.workspace.store import Workspace, file_identity
+from meshwb.workbench.workspace.victims import file_digest, model_path, new_model_path
+
+CHECKPOINTS = "checkpoints"
+
+
+def deliver(workspace: Workspace, run: Run, ending: Ending) -> None:
+    """Put what an item made where the user expects it. Doing so twice does no harm."""
+    if ending.result and isinstance(run.spec, AttackSpec) and run.spec.out:
+        folder = workspace.result_folder(run.id, ending.result.name)
+        copy_out(folder, ending.result, Path(run.spec.out))
+    elif ending.state == "done" and run.model:
+        model, published = trained_file(workspace, run), published_file(workspace, run)
+        if not (published.exists() and file_digest(published) == file_digest(model)):
+            with atomic_write(new_model_path(workspace, run.model, _for_defense(run))) as copy:
+                copy.write(model.read_bytes())
+        shutil.rmtree(model.parent / CHECKPOINTS, ignore_errors=True)
+
+
+def trained_file(workspace: Workspace, run: Run) -> Path:
+    return workspace.run_folder(run.id) / f"{run.model}{SUFFIX}"
+
+
+def published_file(workspace: Workspace, run: Run) -> Path:
+    """The copy among the user's models."""
+    assert run.model
+    return model_path(workspace, run.model, _for_defense(run))
+
+
+def card_of(run: Run, model: Path) -> Card | DefenseCard:
+    return read_defense_card(model) if _for_defense(run) else read_card(model)
+
+
+def _for_defense(run: Run) -> bool:
+    return isinstance(run.spec, TrainSpec) and run.spec.for_defense
 
 
 def _destinations(out: Path, name: str) -> dict[str, Path]:
@@ -41,8 +82,14 @@ def check_out_folder(out: Path, entries: Sequence[Entry], suffixes: Sequence[str
 
 
 def copy_out(folder: Path, result: Result, out: Path) -> None:
-    """Copy a result's attacked mesh and, where the input was remeshed, its clean one."""
+    """Copy a result's attacked mesh and, where the input was remeshed, its clean one.
+
+    A mesh that was rebuilt from points comes with them.
+    """
     for file, destination in _destinations(out, result.name).items():
         if file == ATTACKED or result.remeshed:
             with (folder / file).open("rb") as source, atomic_write(destination) as copy:
                 shutil.copyfileobj(source, copy)
+    if result.verdict.distortion.l2 is None and (cloud := read_arrays(folder).cloud) is not None:
+        with atomic_write(out / "points" / f"{result.name}.xyz") as copy:
+            np.savetxt(copy, cloud, "%.17g")

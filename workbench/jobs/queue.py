@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.preparation import UpAxis
-from meshwb.workbench.jobs.spec import SPEC, AttackSpec, EvaluateSpec, Spec, TrainSpec
+from meshwb.workbench.jobs.spec import SPEC, AttackSpec, EvaluateSpec, ImitateSpec, Spec, TrainSpec
 from meshwb.workbench.workspace.results import Judgement, Outcome
 from meshwb.workbench.workspace.store import Workspace
 
@@ -64,6 +64,12 @@ class Run:
         return self.done - self.refused - self.failed
 
     @property
+    def skipped(self) -> int:
+        """Meshes of the target's own class."""
+        judged = self.fooled + self.resisted + self.misclassified
+        return self.completed - judged if self.kind == "attack" else 0
+
+    @property
     def finished(self) -> bool:
         return self.state in ("done", "failed", "cancelled")
 
@@ -81,11 +87,13 @@ class Run:
 
     @property
     def title(self) -> str:
-        match self.spec:
-            case AttackSpec(attack=attack, preset=preset):
-                return attack if preset == "default" else f"{attack}/{preset}"
-            case EvaluateSpec(run=run):
-                return f"evaluate {run}"
+        match spec := self.spec:
+            case AttackSpec():
+                name = spec.attack if spec.preset == "default" else f"{spec.attack}/{spec.preset}"
+                return " ".join(filter(None, [name, spec.robust, *spec.conditions.words()]))
+            case EvaluateSpec():
+                real = ["real scan"] if spec.real_scan else []
+                return " ".join([f"evaluate {spec.run}", *real, *spec.conditions.words()])
         return self.kind
 
     @property
@@ -94,6 +102,11 @@ class Run:
         if isinstance(self.spec, TrainSpec):
             return self.spec.name
         return Path(self.victim_path or "").stem
+
+    @property
+    def model(self) -> str | None:
+        """The name of the model that it makes."""
+        return self.spec.name if isinstance(self.spec, TrainSpec | ImitateSpec) else None
 
 
 @dataclass(frozen=True)
@@ -144,6 +157,12 @@ def get_run(workspace: Workspace, run: int | str) -> Run:
     if not found:
         raise InputError(f"run {run}", f"no such run in {workspace.root}; see `meshwb jobs`")
     return found[0]
+
+
+def models_under_way(workspace: Workspace) -> dict[str, Run]:
+    """The unfinished runs that make a model, oldest first, by its name."""
+    runs = select_runs(workspace, "kind IN ('train', 'imitate') AND done < total ORDER BY id")
+    return {run.model: run for run in runs if run.model and not run.finished}
 
 
 def to_item(workspace: Workspace, row: Row) -> Item:

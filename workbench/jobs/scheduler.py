@@ -6,9 +6,11 @@ import time
 from collections.abc import Callable
 from multiprocessing.connection import wait
 
+from meshwb.core.errors import InputError
 from meshwb.workbench.jobs import ledger
 from meshwb.workbench.jobs.machines import Cluster, Machine
-from meshwb.workbench.jobs.messages import FIRST_STAGE, Ending, Fault, Reply
+from meshwb.workbench.jobs.messages import FIRST_STAGE, Ending, Fault, Reply, storage_fault
+from meshwb.workbench.jobs.outputs import deliver
 from meshwb.workbench.jobs.processes import Process
 from meshwb.workbench.jobs.queue import RUNNABLE, Run, select_runs
 from meshwb.workbench.jobs.station import Job, Station
@@ -155,6 +157,13 @@ class Scheduler:
                 job.stage, job.load, job.since = answer.stage, answer.load, time.monotonic()
 
     def _finish(self, station: Station, job: Job, ending: Ending) -> None:
+        try:
+            deliver(self.workspace, job.run, ending)
+        except InputError as error:
+            ending = Ending("refused", str(error))
+        except OSError as error:
+            self._stop_run(job.run, storage_fault(job.run, error).cause, bad_input=False)
+            return
         seconds = time.monotonic() - job.since if ending.state == "done" else 0.0
         ledger.finish(self.workspace, job.run, job.item, ending, seconds)
         station.jobs.remove(job)

@@ -2,13 +2,14 @@
 
 import shlex
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from meshwb.core.attacks.recipes import DEFAULT_PRESET
 from meshwb.core.attacks.settings.robust import Method
 from meshwb.core.geometry.preparation import PrepareSettings, UpAxis
+from meshwb.models.defenses.recipes import DefenseArchitecture
 from meshwb.workbench.workspace.threats import Conditions, Threat
 from meshwb.workbench.workspace.victims import DEFAULT_VICTIM
 
@@ -20,10 +21,32 @@ Device = Annotated[
     str,
     Field(
         pattern=r"^(auto|cpu|cuda(:\d{1,3})?)$",
-        description="auto (a GPU, where there is one), cpu, cuda or cuda:N.",
+        description="auto (every GPU, or else the CPU), cpu, cuda or cuda:N.",
     ),
 ]
 VictimName = Annotated[str, Field(description="A model's name, or a checkpoint's path.")]
+
+
+_DERIVED = {
+    "kind",
+    "after",
+    "threat",
+    "victim_faces",
+    "defense_file",
+    "imitator_file",
+    "scan_files",
+}
+"""Fields that planning fills in, and nobody types."""
+
+
+class Pinned(BaseModel):
+    """A file that a run reads, as it was when the run was queued."""
+
+    model_config = ConfigDict(frozen=True)
+
+    path: str
+    digest: str | None
+    """None for one that an earlier run is still to make."""
 
 
 class _Spec(BaseModel):
@@ -34,7 +57,7 @@ class _Spec(BaseModel):
 
     def flat(self) -> dict[str, Any]:
         """Every setting under the name that it has in forms and in `--set`."""
-        values = self.model_dump(mode="json", exclude={"kind", "after", "threat"})
+        values = self.model_dump(mode="json", exclude=_DERIVED)
         nested = {**values.pop("prepare", {}), **values.pop("settings", {})}
         for group in ("robust", "scan"):
             settings = values.pop(f"{group}_settings", {})
@@ -42,12 +65,21 @@ class _Spec(BaseModel):
         return values | nested
 
 
-class _Conditioned(_Spec):
+class Defended(_Spec):
     defense: str | None = Field(
         default=None,
         title="Defence",
         description="A defence in front of the victim: NAME, or NAME:KEY=VALUE.",
     )
+    defense_file: Pinned | None = None
+    """The user's weights for it, or its plug-in."""
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(defense=self.defense)
+
+
+class _Conditioned(Defended):
     transform: str | None = Field(
         default=None,
         description="Random transformations, such as rotate-up or tilt:10+scale.",
@@ -55,7 +87,7 @@ class _Conditioned(_Spec):
     scan: bool = Field(default=False, description="Go through a simulated print and scan.")
     scan_settings: dict[str, Any] = {}
     threat: Threat | None = None
-    """Follows from the other fields and from the attack. The first release left it out."""
+    """The first release left it out."""
 
     @property
     def conditions(self) -> Conditions:
@@ -69,7 +101,9 @@ class AttackSpec(_Conditioned):
     kind: Literal["attack"] = "attack"
     meshes: tuple[str, ...] = ()
     victim: VictimName = DEFAULT_VICTIM
-    attack: str = Field(default="iso", description="Which attack to run.")
+    attack: str = Field(
+        default="iso", description="Which attack to run. On a mesh victim, walk unless given."
+    )
     preset: str = Field(
         default=DEFAULT_PRESET, description="Our recipe (default), or a published one."
     )
@@ -85,9 +119,6 @@ class AttackSpec(_Conditioned):
     imitator: str | None = Field(
         default=None, description="The imitator to work on. Unless given: the victim's own."
     )
-    match: int | None = Field(
-        default=None, description="A run whose L2 distance each mesh is to be given."
-    )
     seed: Seed = 0
     device: Device = "auto"
     cases: str | None = Field(
@@ -99,17 +130,24 @@ class AttackSpec(_Conditioned):
     settings: dict[str, Any] = {}
     """All of the recipe's settings, so that a later change of a default changes no run."""
     robust_settings: dict[str, Any] = {}
+    imitator_file: Pinned | None = None
+    victim_faces: int | None = None
+    """Of the victim's training meshes, which is what a mesh is remeshed to unless it is said."""
 
 
 class EvaluateSpec(_Conditioned):
     """The conditions are all that hold, those taken over from the attack among them."""
 
     kind: Literal["evaluate"] = "evaluate"
-    run: int
+    run: int = Field(description="The run whose meshes are judged: its id, or last.")
     victim: VictimName
     seed: Seed = 0
-    real_scan: str | None = None
-    """A file or a folder of scans of the printed meshes, which are judged in their place."""
+    real_scan: str | None = Field(
+        default=None,
+        description="A scan of a printed mesh, or a folder of scans named as the meshes are.",
+    )
+    scan_files: dict[str, str] = {}
+    """The real scan of each mesh, by its name."""
 
 
 class TrainSpec(_Spec):
@@ -118,11 +156,15 @@ class TrainSpec(_Spec):
     device: Device = "auto"
     settings: dict[str, Any] = {}
 
+    @property
+    def for_defense(self) -> bool:
+        return self.settings["architecture"] in get_args(DefenseArchitecture)
+
 
 class ImitateSpec(_Spec):
     kind: Literal["imitate"] = "imitate"
     victim: VictimName
-    name: str = Field(default="", description="What it is called. Unless given: imitator-VICTIM.")
+    name: str = Field(default="", description="What it is called. Unless given: VICTIM-imitator.")
     device: Device = "auto"
     settings: dict[str, Any] = {}
 
@@ -135,15 +177,22 @@ class PrepareSpec(_Spec):
     prepare: PrepareSettings
 
 
-class SurveySpec(_Spec):
+class SurveySpec(Defended):
     """Health and predictions for the library. Such runs go first and are not listed."""
 
     kind: Literal["survey"] = "survey"
     victim: str | None = None
     up: UpAxis = "z"
 
+    def answerer(self, victim_digest: str | None) -> str | None:
+        """What the library files these predictions under."""
+        guard = [self.defense, self.defense_file and self.defense_file.digest]
+        return victim_digest and " ".join([victim_digest, *filter(None, guard)])
 
-Spec = AttackSpec | EvaluateSpec | TrainSpec | ImitateSpec | PrepareSpec | SurveySpec
+
+Planned = AttackSpec | EvaluateSpec | TrainSpec | ImitateSpec
+"""Those that are made from a form."""
+Spec = Planned | PrepareSpec | SurveySpec
 SPEC: TypeAdapter[Spec] = TypeAdapter(Annotated[Spec, Field(discriminator="kind")])
 
 

@@ -7,12 +7,14 @@ from statistics import fmean, median
 from pydantic import BaseModel
 
 from meshwb.core.evaluation.statistics import Interval, mean_interval, median_interval, wilson
-from meshwb.core.evaluation.verdict import Distortion
+from meshwb.core.evaluation.verdict import NOT_APPLICABLE, Distortion
+from meshwb.workbench.jobs.implied import threat_of
 from meshwb.workbench.jobs.queue import Item, Run, get_run, list_items
 from meshwb.workbench.jobs.spec import as_text
 from meshwb.workbench.workspace.store import Workspace
+from meshwb.workbench.workspace.threats import Threat
 
-HEADLINE = ("chamfer", "curvature", "stretch", "bend")
+HEADLINE = ("chamfer", "curvature", "stretch", "bend", "l2")
 
 
 class Share(BaseModel):
@@ -37,7 +39,7 @@ class Median(BaseModel):
 
 
 class Summary(BaseModel):
-    """Success and distortion cover the meshes that the victim got right before the attack."""
+    """Success and distortion cover the fooled and the not fooled; accuracies, all with a label."""
 
     id: int
     state: str
@@ -48,16 +50,31 @@ class Summary(BaseModel):
     fooled: int
     not_fooled: int
     misclassified: int
+    skipped: int
+    """Meshes of the target's own class."""
     refused: int
     failed: int
+    threat: Threat | None
+    goal: str
+    """`targeted`, `untargeted` or both."""
+    queries: float
+    """Asked of the victim during a black-box attack, for a mesh on average."""
     clean_accuracy: Share | None
-    """Over the judged meshes that came with a label."""
+    """With no conditions."""
+    conditioned_accuracy: Share | None
+    """The share of draws from the clean meshes that get their label under the conditions."""
+    accuracy_after: Share | None
+    """The same share for the attacked meshes, where none has a target."""
     fooled_share: Share | None
     success: Share | None
     """The share of fresh draws that hit, averaged over meshes."""
     subtle_success: Share | None
+    worst_success: Share | None
+    """The same, with each mesh at the worst transformation of a sweep."""
+    as_points: Share | None
+    """The same for the clouds that the meshes were rebuilt from."""
     distortion: dict[str, Median]
-    """Over the same meshes, fooled or not."""
+    """Over the same meshes, fooled or not. A metric that does not apply is left out."""
     newly_crossing: int
     warnings: list[str]
 
@@ -68,23 +85,37 @@ class Summary(BaseModel):
             "fooled": self.fooled,
             "not fooled": self.not_fooled,
             "already misclassified": self.misclassified,
+            "skipped (of the target's class)": self.skipped,
             "refused": self.refused,
             "failed": self.failed,
             "not attempted": self.waiting,
         }
         accounted = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
         rows = [("Meshes", f"{self.total}: {accounted}")]
+        if self.threat:
+            rows += self.threat.rows(self.goal, self.queries)
         if clean := self.clean_accuracy:
             right = round(clean.value * clean.meshes)
             rows.append(("Clean accuracy", f"{right}/{clean.meshes}  {clean}"))
+        if self.threat and (share := self.conditioned_accuracy):
+            conditions = " + ".join(self.threat.judged.words())
+            rows.append((f"Clean, under {conditions}", f"{share} of draws"))
+        if share := self.accuracy_after:
+            rows.append(("Accuracy after attack", f"{share} of draws, over {share.meshes} meshes"))
         if share := self.fooled_share:
+            successes = {
+                "Success as a mesh" if self.as_points else "Success": self.success,
+                "Success as points": self.as_points,
+                "Worst-case success": self.worst_success,
+                "Subtle success": self.subtle_success,
+            }
+            medians = {name: self.distortion.get(name, NOT_APPLICABLE) for name in HEADLINE}
             rows += [
                 ("Fooled", f"{self.fooled}/{share.meshes}  {share}"),
-                ("Success", f"{self.success} of draws"),
-                ("Subtle success", f"{self.subtle_success} of draws"),
+                *((title, f"{rate} of draws") for title, rate in successes.items() if rate),
                 *(
-                    (f"Median {Distortion.model_fields[name].title}", str(self.distortion[name]))
-                    for name in HEADLINE
+                    (f"Median {Distortion.model_fields[n].title}", str(m))
+                    for n, m in medians.items()
                 ),
                 ("New crossings", f"{self.newly_crossing}/{share.meshes} meshes"),
             ]
@@ -107,7 +138,12 @@ def summarise(workspace: Workspace, run_id: int) -> Summary:
     run, items = get_run(workspace, run_id), list_items(workspace, run_id)
     states = Counter(item.state for item in items)
     judged = [item for item in items if item.verdict]
-    right = [item.state != "misclassified" for item in judged if item.labelled]
+    labelled = [(item, item.verdict) for item in items if item.verdict and item.labelled]
+    right = [
+        verdict.baseline.right_without if verdict.baseline else item.state != "misclassified"
+        for item, verdict in labelled
+    ]
+    goals = sorted({"targeted" if item.target else "untargeted" for item in judged})
     verdicts = [item.verdict for item in items if item.verdict and item.state != "misclassified"]
     costs = [verdict.distortion for verdict in verdicts]
     columns = {name: [getattr(cost, name) for cost in costs] for name in Distortion.model_fields}
@@ -120,16 +156,24 @@ def summarise(workspace: Workspace, run_id: int) -> Summary:
         fooled=states["fooled"],
         not_fooled=states["not fooled"],
         misclassified=states["misclassified"],
+        skipped=states["skipped"],
         refused=states["refused"],
         failed=states["failed"],
+        threat=threat_of(workspace, run) if judged else None,
+        goal=" and ".join(goals),
+        queries=fmean(verdict.queries for verdict in verdicts) if verdicts else 0,
         clean_accuracy=count_share(sum(right), len(right)),
+        conditioned_accuracy=_mean([v.baseline.accuracy for _, v in labelled if v.baseline]),
+        accuracy_after=_mean([1 - v.success for _, v in labelled if goals == ["untargeted"]]),
         fooled_share=count_share(states["fooled"], len(verdicts)),
         success=_mean([verdict.success for verdict in verdicts]),
         subtle_success=_mean([verdict.subtle_success for verdict in verdicts]),
+        worst_success=_mean([v.worst_success for v in verdicts if v.worst_success is not None]),
+        as_points=_mean([verdict.as_points.success for verdict in verdicts if verdict.as_points]),
         distortion={
             name: Median(value=median(values), interval=median_interval(values))
             for name, values in columns.items()
-            if values
+            if values and None not in values
         },
         newly_crossing=sum(cost.crossings > cost.clean_crossings for cost in costs),
         warnings=list(_warnings(run, judged)),

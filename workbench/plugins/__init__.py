@@ -1,1 +1,1 @@
-"""The user's own victims and attacks, from Python files that the user has registered."""
+"""The user's own victims, attacks and defences, from Python files that the user has registered."""

@@ -13,25 +13,29 @@ from typing import TypeVar
 
 from meshwb.core.attacks.outline import Function, OwnAttack
 from meshwb.core.attacks.registry import ATTACKS
+from meshwb.core.defenses.own import OwnDefense
+from meshwb.core.defenses.registry import DEFENSES
 from meshwb.core.errors import InputError
 from meshwb.models.cards import shipped_cards
 from meshwb.models.own import OwnVictim
-from meshwb.workbench.jobs.forms import common_fields
+from meshwb.workbench.jobs.fields import fields_for
 from meshwb.workbench.jobs.spec import AttackSpec
 from meshwb.workbench.plugins.records import (
     Plugin,
     VictimRecord,
     code_digest,
+    defense_plugins,
     list_plugins,
     read_source,
     save_plugin,
     victim_plugins,
 )
 
-Offer = TypeVar("Offer", OwnVictim, OwnAttack)
+Offer = TypeVar("Offer", OwnVictim, OwnAttack, OwnDefense)
 _MAKERS = {
     OwnVictim: "meshwb.module_victim or meshwb.function_victim",
     OwnAttack: "meshwb.white_box or meshwb.black_box",
+    OwnDefense: "meshwb.OwnDefense",
 }
 
 
@@ -54,9 +58,13 @@ def add_plugin(file: Path, models: Collection[str] = ()) -> Plugin:
     attacks = _offers(
         file, module, "ATTACKS", OwnAttack, taken | dict.fromkeys(ATTACKS, "one of ours")
     )
-    if not victims and not attacks:
-        raise InputError(file, "offers nothing: it needs a dict VICTIMS or a dict ATTACKS")
-    reserved = {*common_fields("attack"), *AttackSpec.model_fields, "label"}
+    taken = {name: f"a defence of {other.file}" for other in others for name in other.defenses}
+    taken |= dict.fromkeys([*DEFENSES, "none"], "one of ours")
+    defenses = _offers(file, module, "DEFENSES", OwnDefense, taken)
+    if not (victims or attacks or defenses):
+        raise InputError(file, "offers nothing: it needs a dict VICTIMS, ATTACKS or DEFENSES")
+    common = fields_for("attack", {"attack": "", "robust": "eot", "scan": "true"})
+    reserved = {*common, *AttackSpec.model_fields, "label"}
     for name, attack in attacks.items():
         if clashes := sorted(reserved & attack.outline.settings.keys()):
             raise InputError(file, f"every run has a setting {clashes[0]}: rename that of {name}")
@@ -70,7 +78,12 @@ def add_plugin(file: Path, models: Collection[str] = ()) -> Plugin:
     }
     outlines = {name: attack.outline for name, attack in attacks.items()}
     plugin = Plugin(
-        file=file, neighbours=neighbours, digest=digest, victims=records, attacks=outlines
+        file=file,
+        neighbours=neighbours,
+        digest=digest,
+        victims=records,
+        attacks=outlines,
+        defenses=tuple(defenses),
     )
     save_plugin(plugin)
     return plugin
@@ -90,6 +103,15 @@ def own_victim(name: str, digest: str) -> OwnVictim:
             "import; after a change, `meshwb plugins add` takes it in again",
         )
     return victim
+
+
+def own_defense(name: str, digest: str | None) -> OwnDefense:
+    """A registered defence, whose plug-in must be the one that `digest` was taken of."""
+    if not (plugin := defense_plugins().get(name)):
+        raise InputError(name, "its plug-in is not registered; `meshwb plugins add` does that")
+    if plugin.digest != digest:
+        raise InputError(name, "has changed since the run was queued; clone the run to use it")
+    return _offer(plugin, "DEFENSES", OwnDefense, name)
 
 
 def attack_function(plugin: Plugin, name: str) -> Function:

@@ -21,6 +21,7 @@ from meshwb.core.attacks.recipes import Attack
 from meshwb.core.attacks.registry import ATTACKS
 from meshwb.core.data.atomic import atomic_write
 from meshwb.core.data.source import blaming
+from meshwb.core.defenses.registry import DEFENSES
 from meshwb.core.errors import InputError
 from meshwb.models.cards import Card
 from meshwb.workbench.workspace.store import check_format, file_stamp
@@ -50,6 +51,7 @@ class Plugin(BaseModel):
     """Of all these files, as they were added."""
     victims: dict[str, VictimRecord]
     attacks: dict[str, Outline]
+    defenses: tuple[str, ...] = ()
 
     def check(self) -> None:
         """Refuse code that is not what was added."""
@@ -130,6 +132,16 @@ def attack_plugin(name: str) -> Plugin | None:
 def victim_plugins() -> dict[str, Plugin]:
     """The plug-in that each victim comes from."""
     return {name: plugin for plugin in list_plugins() for name in plugin.victims}
+
+
+def defense_plugins() -> dict[str, Plugin]:
+    """The plug-in that each defence comes from."""
+    return {name: p for p in list_plugins() for name in p.defenses if name not in DEFENSES}
+
+
+def known_defenses() -> list[str]:
+    """Ours, then those of plug-ins."""
+    return [*DEFENSES, *sorted(defense_plugins())]
 
 
 def save_plugin(plugin: Plugin) -> None:

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from meshwb.workbench.jobs.fields import Kind
 from meshwb.workbench.jobs.forms import Draft
 from meshwb.workbench.viewer.raster import Camera
 from meshwb.workbench.workspace.victims import DEFAULT_VICTIM
@@ -55,5 +56,5 @@ class Session(BaseModel):
     def table(self, name: str) -> TableState:
         return self.tables.setdefault(name, TableState())
 
-    def draft(self, kind: Literal["attack", "train"]) -> Draft:
+    def draft(self, kind: Kind) -> Draft:
         return self.drafts.setdefault(kind, Draft(kind=kind))

@@ -21,7 +21,7 @@ def prepare_file(
     mesh = read_mesh(path)
     recipe = f"{PREPARATION_VERSION} {mesh.digest} {settings.model_dump_json(exclude={'up'})}"
     cached = workspace.prepared / f"{hashlib.sha256(recipe.encode()).hexdigest()}.npz"
-    with suppress(InputError), reading(cached), np.load(cached) as saved:
+    with suppress(InputError), reading(cached), np.load(workspace.fetch(cached)) as saved:
         changes = tuple(saved["changes"].tolist())
         kept = Mesh(saved["vertices"], saved["faces"]) if changes else mesh
         return mesh, Prepared(kept, changes, bool(saved["remeshed"]))
@@ -37,4 +37,5 @@ def prepare_file(
         arrays |= {"vertices": prepared.mesh.vertices, "faces": prepared.mesh.faces}
     workspace.prepared.mkdir(0o700, exist_ok=True)
     write_npz(cached, arrays)
+    workspace.keep(cached)
     return mesh, prepared

@@ -18,6 +18,7 @@ from pydantic import BaseModel, ConfigDict
 from meshwb.core.data.atomic import atomic_write, sync
 from meshwb.core.data.files import read_mesh
 from meshwb.core.errors import InputError
+from meshwb.core.evaluation.physical import Deviation
 from meshwb.core.evaluation.sweeps import Sweep
 from meshwb.core.evaluation.verdict import Verdict
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
@@ -107,6 +108,8 @@ class Result(BaseModel):
     threat: Threat | None = None
     """The first release left it out: it knew no conditions."""
     sweep: Sweep | None = None
+    deviation: Deviation | None = None
+    """Of the real scan that was judged in place of the attacked mesh."""
     remeshed: bool
     changes: tuple[str, ...]
     """What preparing did to the input."""
@@ -133,6 +136,10 @@ class Arrays:
     """(N, 3) one draw from the attacked mesh."""
     influence: Floats
     """(N,) how much each point decided the victim's answer."""
+    cloud: Floats | None = None
+    """(N, 3) the points that an attack moved, and rebuilt the attacked mesh from."""
+    searched: Floats | None = None
+    """(n, 2) where MaxOT looked: the place on the sweep's axis, and the goal's probability."""
 
 
 @contextmanager
@@ -154,11 +161,9 @@ def read_result(folder: Path) -> Result:
 
 
 def read_meshes(folder: Path) -> tuple[Mesh, Mesh]:
-    """The clean and the attacked mesh, which share their faces."""
+    """The clean and the attacked mesh, which share their faces unless the second was rebuilt."""
     clean, attacked = read_mesh(folder / CLEAN), read_mesh(folder / ATTACKED)
-    if clean.vertices.shape != attacked.vertices.shape or not np.array_equal(
-        clean.faces, attacked.faces
-    ):
+    if not clean.matches(attacked) and read_arrays(folder).cloud is None:
         raise InputError(folder, f"is damaged: {CLEAN} and {ATTACKED} differ in their faces")
     return clean, attacked
 
@@ -177,6 +182,8 @@ def read_arrays(folder: Path) -> Arrays:
             with_prefix(saved, "path_"),
             saved["points"],
             saved["influence"],
+            saved.get("cloud"),
+            saved.get("searched"),
         )
 
 
@@ -213,11 +220,13 @@ def write_curves(folder: Path, curves: Curves) -> None:
 
 
 def write_arrays(folder: Path, arrays: Arrays) -> None:
+    optional = {"cloud": arrays.cloud, "searched": arrays.searched}
     write_npz(
         folder / ARRAYS,
         {f"map_{name}": values for name, values in arrays.maps.items()}
         | {f"path_{name}": values for name, values in arrays.paths.items()}
-        | {"points": arrays.points, "influence": arrays.influence},
+        | {"points": arrays.points, "influence": arrays.influence}
+        | {name: values for name, values in optional.items() if values is not None},
     )
 
 

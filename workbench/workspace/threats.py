@@ -22,7 +22,8 @@ class Conditions(BaseModel):
 
     def words(self) -> list[str]:
         """A short name for each, such as `rotate-up`, `scan` and `sor`."""
-        return [*filter(None, [self.transform, self.scan is not None and "scan", self.defense])]
+        scan, defense = "scan" * (self.scan is not None), (self.defense or "").partition(":")[0]
+        return [*filter(None, [self.transform, scan, defense])]
 
 
 class Threat(BaseModel):
@@ -31,6 +32,8 @@ class Threat(BaseModel):
     attack: str
     knowledge: str
     """What the attack had of the victim that it was made for: `white-box` or `black-box`."""
+    victim_digest: str | None = None
+    """That victim's."""
     imitator: str | None = None
     robust: str | None = None
     seen: Conditions = Conditions()
@@ -39,6 +42,28 @@ class Threat(BaseModel):
     transferred_from: str | None = None
     """The victim that the attack was made for, where another is the judge."""
     real_scan: bool = False
+
+    @classmethod
+    def of(
+        cls, attack: str, knowledge: str, robust: str | None, judged: Conditions, victim_digest: str
+    ) -> "Threat":
+        """An attack's own. It sees transformations only if it is `robust`."""
+        return cls(
+            attack=attack,
+            knowledge=knowledge,
+            victim_digest=victim_digest,
+            robust=robust,
+            seen=judged if robust else judged.model_copy(update={"transform": None}),
+            judged=judged,
+        )
+
+    def judged_by(
+        self, last: str, digest: str | None, judged: Conditions, real_scan: bool = False
+    ) -> "Threat":
+        """That of a new judgement by the victim with `digest`. `last` names the judge so far."""
+        origin = None if digest == self.victim_digest else self.transferred_from or last
+        changes = {"judged": judged, "transferred_from": origin, "real_scan": real_scan}
+        return self.model_copy(update=changes)
 
     @property
     def adaptive(self) -> bool | None:
@@ -66,7 +91,7 @@ class Threat(BaseModel):
 
     def _transformations(self) -> str:
         seen, judged = self.seen.transform, self.judged.transform
-        made = f"optimised for {seen} by {self.robust}" if seen else "not optimised for"
+        made = f"optimised for {seen} by {self.robust}" if seen else "the attack did not see them"
         if not judged:
             return f"none; {made}" if seen else ""
         return f"simulated: {', then '.join(map(str, parse_transforms(judged)))}; {made}"
@@ -75,7 +100,7 @@ class Threat(BaseModel):
         seen, judged = self.seen.scan, self.judged.scan
         kind = "real" if self.real_scan else "none" if judged is None else "simulated"
         if seen is None:
-            return "" if kind == "none" else f"{kind}; not optimised for"
+            return "" if kind == "none" else f"{kind}; the attack did not see it"
         return f"{kind}; optimised for {'it' if seen == judged else 'a simulated scanner'}"
 
     def _defence(self) -> str:
@@ -83,5 +108,6 @@ class Threat(BaseModel):
         if self.adaptive:
             return f"{judged}, adaptive: the attack saw it"
         if judged:
-            return f"{judged}, replayed: the attack did not see it on this victim"
+            where = " on this victim" * (seen == judged)
+            return f"{judged}, replayed: the attack did not see it{where}"
         return f"none; optimised through {seen}" if seen else ""

@@ -8,11 +8,14 @@ from functools import lru_cache
 from pathlib import Path
 
 from meshwb.core.errors import InputError
-from meshwb.models.cards import SUFFIX, Card, find_model, read_card, shipped_cards
-from meshwb.workbench.plugins.records import victim_plugins
+from meshwb.models.cards import SHIPPED, SUFFIX, Card, find_model, read_card, shipped_cards
+from meshwb.models.imitators import weights_digest
+from meshwb.workbench.plugins.records import VICTIM_SUFFIX, victim_plugins
 from meshwb.workbench.workspace.store import Workspace, file_stamp
 
 DEFAULT_VICTIM = "pointnet-modelnet40"
+DEFENSES = "defenses"
+"""The folder, among the models, of the networks that were trained for defences."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,47 @@ def own_models(workspace: Workspace) -> dict[str, Path]:
     return {path.stem: path for path in sorted(workspace.models.glob(f"*{SUFFIX}"))}
 
 
+def identity(path: Path, digest: str) -> str:
+    """What an imitator knows the victim of a `VictimFile` by."""
+    return digest if path.suffix == VICTIM_SUFFIX else _weights_digest(path, digest)
+
+
+@lru_cache(64)
+def _weights_digest(path: Path, digest: str) -> str:
+    return weights_digest(path)
+
+
+def find_imitator(workspace: Workspace | None, victim: VictimFile) -> VictimFile | None:
+    """The newest that was trained on this very victim in the workspace, or else the shipped one."""
+    own = own_models(workspace).values() if workspace else ()
+    newest_first = sorted(own, key=lambda path: -path.stat().st_mtime)
+    wanted = identity(victim.path, victim.digest)
+    for path in (*newest_first, *sorted(SHIPPED.glob(f"*{SUFFIX}"))):
+        with suppress(InputError):
+            card, digest = _describe(path, file_stamp(path))
+            imitated = card.imitates and card.imitates.digest
+            if imitated == wanted and card.classes == victim.card.classes:
+                return VictimFile(path.stem, path, card, digest)
+    return None
+
+
 def list_models(workspace: Workspace) -> list[Card]:
-    """The shipped models, then the user's. A damaged file is left out, and named when used."""
+    """The victims: the shipped ones, then the user's."""
+    return [card for card in _cards(workspace) if not card.imitates]
+
+
+def list_imitators(workspace: Workspace) -> list[Card]:
+    return [card for card in _cards(workspace) if card.imitates]
+
+
+def model_names(workspace: Workspace) -> set[str]:
+    """Those of victims, imitators and defences' networks, damaged files among them."""
+    files = workspace.models.rglob(f"*{SUFFIX}")
+    return {*(file.stem for file in files), *(card.name for card in _cards(workspace))}
+
+
+def _cards(workspace: Workspace) -> list[Card]:
+    """A damaged file is left out, and named when used."""
     cards, own = shipped_cards(), own_models(workspace)
     for path in own.values():
         with suppress(InputError):
@@ -64,18 +106,22 @@ def list_models(workspace: Workspace) -> list[Card]:
     ]
 
 
-def new_model_path(workspace: Workspace, name: str) -> Path:
+def new_model_path(workspace: Workspace, name: str, for_defense: bool = False) -> Path:
     """Where a model of this name goes. A model is never replaced: results refer to it."""
     if not re.fullmatch(r"\w[\w.=+-]{0,119}", name):
         raise InputError(name, "a model's name has letters, digits and . = + - _ only")
-    path = workspace.models / f"{name}{SUFFIX}"
-    if path.exists() or any(card.name == name for card in list_models(workspace)):
+    if name in model_names(workspace):
         raise InputError(name, "a model of this name exists: choose another name")
-    return path
+    return model_path(workspace, name, for_defense)
+
+
+def model_path(workspace: Workspace, name: str, for_defense: bool = False) -> Path:
+    return (workspace.models / DEFENSES if for_defense else workspace.models) / f"{name}{SUFFIX}"
 
 
 def remove_model(workspace: Workspace, name: str) -> None:
-    if name not in (own := own_models(workspace)):
+    own = {path.stem: path for path in workspace.models.rglob(f"*{SUFFIX}")}
+    if name not in own:
         if plugin := victim_plugins().get(name):
             raise InputError(name, f"is from {plugin.file}, which `meshwb plugins remove` forgets")
         raise InputError(name, "is not a model that was added to or trained in this workspace")

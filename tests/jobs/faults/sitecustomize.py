@@ -21,7 +21,7 @@ def plant(folder):
 
     real_attack = attack.run_attack
 
-    def run_attack(recipe, settings, victim, cases, listener):
+    def run_attack(recipe, settings, victim, cases, listener, *more):
         with (folder / "attacks").open("a") as log:
             print(*(case.mesh.digest for case in cases), file=log)
         files = [folder / case.mesh.digest for case in cases]
@@ -44,7 +44,8 @@ def plant(folder):
             while "stall" in faults and any(file.exists() for file in files):
                 time.sleep(0.05)
 
-        return real_attack(recipe, settings, replace(victim, network=network), cases, stalling)
+        victim = replace(victim, network=network) if faults else victim
+        return real_attack(recipe, settings, victim, cases, stalling, *more)
 
     attack.run_attack = run_attack
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -3,23 +3,23 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from meshwb.core.attacks.run import run_attack
+from meshwb.core.attacks.settings.comparisons import NoiseSettings
+from meshwb.core.attacks.settings.robust import RobustSettings
 from meshwb.core.attacks.types import Progress, Proposal
-from meshwb.core.data.names import class_index
+from meshwb.core.errors import InputError
+from meshwb.core.evaluation.verdict import Distortion
 from meshwb.workbench.jobs.choices import find_attack, find_recipe
 from meshwb.workbench.jobs.messages import Ending, Onward
-from meshwb.workbench.jobs.outputs import copy_out
 from meshwb.workbench.jobs.queue import Item
 from meshwb.workbench.jobs.spec import AttackSpec
 from meshwb.workbench.jobs.stages.context import Context
 from meshwb.workbench.jobs.stages.reporting import Reporter, no_curves
 from meshwb.workbench.jobs.stages.saving import Trial, earlier_result, save_and_judge
-from meshwb.workbench.jobs.stages.settling import settle
+from meshwb.workbench.jobs.stages.settling import OwnClassError, settle
 from meshwb.workbench.workspace.prepared import prepare_file
-from meshwb.workbench.workspace.results import Curves, Result
-from meshwb.workbench.workspace.store import file_stamp
+from meshwb.workbench.workspace.results import Curves, read_result
 
 
 def _spec(context: Context) -> AttackSpec:
@@ -30,29 +30,48 @@ def _spec(context: Context) -> AttackSpec:
 def prepare(context: Context, item: Item) -> Onward | Ending:
     """Read and mend the mesh, and settle its label and target."""
     if result := earlier_result(context, item):
-        return _deliver(context, result)
-    began, spec, victim, notes = time.monotonic(), _spec(context), context.victim, []
-    given = (
-        class_index(item.label, victim.classes, "label") if item.labelled and item.label else None
-    )
-    original, prepared = prepare_file(context.workspace, Path(item.path), spec.prepare)
-    if file_stamp(item.path) != item.stamp:
+        return Ending(result.outcome, result=result)
+    began, spec, subject, notes = time.monotonic(), _spec(context), context.subject, []
+    recipe = find_recipe(find_attack(spec.attack), spec.preset)
+    workspace = context.workspace
+    original, prepared = prepare_file(workspace, workspace.fetch(item.path), spec.prepare)
+    if workspace.stamp(item.path) != item.stamp:
         notes.append("the file changed after it was queued; this is its new content")
 
-    up = spec.prepare.up
-    start = settle(victim, original, prepared, up, given, item.target, spec.seed)
+    up, label = spec.prepare.up, item.label if item.labelled else None
+    try:
+        start = settle(
+            subject, original, prepared, up, label, item.target, spec.seed, recipe.coarsens
+        )
+    except OwnClassError:
+        if not spec.target:  # a case list that says so is mistaken
+            raise
+        return Ending("skipped", remarks=(f"it is of the target's class, {spec.target}",))
+    if isinstance(recipe.defaults, NoiseSettings) and (like := spec.settings["like"]):
+        matched = _distortion_in(context, int(like), item.name, original.digest)
+        start = replace(start, case=replace(start.case, matched=matched))
     known = {
         "source": item.path,
-        "labelled": given is not None,
+        "labelled": bool(label),
         "likely_up": start.likely_up,
-        "remeshed": prepared.remeshed,
-        "changes": prepared.changes,
+        "remeshed": start.remeshed,
+        "changes": start.changes,
         "notes": [*notes, *start.notes],
-        "provenance": context.provenance(start.case.seed, original.digest, context.hardware),
+        "threat": spec.threat,
+        "provenance": context.provenance(start.case.seed, original.digest),
     }
-    case, seconds = start.case, time.monotonic() - began
-    trial = Trial(case, up, start.probabilities, Proposal(case.mesh), no_curves(), seconds, known)
-    return Onward("judge" if start.met else "attack", trial)
+    seconds = time.monotonic() - began
+    trial = Trial(start, up, Proposal(start.case.mesh), no_curves(), seconds, known)
+    return Onward("judge" if start.before.met else "attack", trial)
+
+
+def _distortion_in(context: Context, run_id: int, name: str, mesh_digest: str) -> Distortion:
+    """What another run did to this very mesh."""
+    folder = context.workspace.fetch(context.workspace.result_folder(run_id, name))
+    result = read_result(folder) if folder.exists() else None
+    if not result or result.provenance.mesh_digest != mesh_digest:
+        raise InputError(f"run {run_id}", "has no result for this mesh to match the noise to")
+    return result.verdict.distortion
 
 
 def attack(context: Context, items: Sequence[Item], trials: Sequence[Trial]) -> list[Onward]:
@@ -61,13 +80,19 @@ def attack(context: Context, items: Sequence[Item], trials: Sequence[Trial]) -> 
     if len(items) > 1 and not recipe.batches:
         return [attack(context, [i], [t])[0] for i, t in zip(items, trials, strict=True)]
     settings = type(recipe.defaults).model_validate(spec.settings)
+    robust = None
+    if spec.robust:
+        robust = RobustSettings(
+            method=spec.robust, transform=spec.transform, **spec.robust_settings
+        )
     reporter = Reporter(context.workspace, items[0], len(items))
 
     def listener(progress: Progress) -> None:
         reporter.record(progress.step, progress.round, progress.curves)
         reporter.show(progress.step, progress.steps, progress.round, lambda: progress.snapshot(0))
 
-    proposals = run_attack(recipe, settings, context.victim, [t.case for t in trials], listener)
+    victim, cases = context.subject.attacked, [trial.start.case for trial in trials]
+    proposals = run_attack(recipe, settings, victim, cases, listener, context.imitator, robust)
     share, hardware = (time.monotonic() - began) / len(items), context.hardware
 
     def attacked(trial: Trial, proposal: Proposal, curves: Curves) -> Onward:
@@ -81,10 +106,5 @@ def attack(context: Context, items: Sequence[Item], trials: Sequence[Trial]) -> 
 
 
 def judge(context: Context, item: Item, trial: Trial) -> Ending:
-    return _deliver(context, save_and_judge(context, item, trial))
-
-
-def _deliver(context: Context, result: Result) -> Ending:
-    if out := _spec(context).out:
-        copy_out(context.workspace.result_folder(context.run.id, result.name), result, Path(out))
+    result = save_and_judge(context, item, trial, context.subject)
     return Ending(result.outcome, result=result)

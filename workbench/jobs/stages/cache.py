@@ -1,7 +1,5 @@
 """Preparing a mesh for the cache alone."""
 
-from pathlib import Path
-
 from meshwb.workbench.jobs.messages import Ending
 from meshwb.workbench.jobs.queue import Item
 from meshwb.workbench.jobs.spec import PrepareSpec
@@ -12,5 +10,6 @@ from meshwb.workbench.workspace.prepared import prepare_file
 def cache(context: Context, item: Item) -> Ending:
     spec = context.run.spec
     assert isinstance(spec, PrepareSpec)
-    _, prepared = prepare_file(context.workspace, Path(item.path), spec.prepare)
+    workspace = context.workspace
+    _, prepared = prepare_file(workspace, workspace.fetch(item.path), spec.prepare)
     return Ending("done", remarks=prepared.changes)

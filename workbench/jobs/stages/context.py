@@ -2,6 +2,8 @@
 
 import hashlib
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, lru_cache
@@ -13,12 +15,14 @@ import torch
 import meshwb.core
 import meshwb.models
 from meshwb.core.errors import MeshwbError
+from meshwb.core.victims.points import Defense
 from meshwb.core.victims.protocol import Victim
 from meshwb.models.loading import load_victim
 from meshwb.workbench.jobs.forms import command_of
 from meshwb.workbench.jobs.queue import Run
-from meshwb.workbench.jobs.spec import AttackSpec
-from meshwb.workbench.plugins.loading import own_victim
+from meshwb.workbench.jobs.spec import AttackSpec, Defended, Pinned
+from meshwb.workbench.jobs.stages.subject import Subject
+from meshwb.workbench.plugins.loading import own_defense, own_victim
 from meshwb.workbench.plugins.records import VICTIM_SUFFIX, attack_plugin
 from meshwb.workbench.workspace.results import Provenance
 from meshwb.workbench.workspace.store import Workspace
@@ -26,24 +30,43 @@ from meshwb.workbench.workspace.victims import file_digest
 
 
 class VictimError(MeshwbError):
-    """The run's victim cannot be had, which stops the whole run."""
+    """The run's victim, defence or imitator cannot be had, which stops the whole run."""
+
+
+@contextmanager
+def _needed(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise VictimError(f"{path}: cannot be read: {error.strerror or error}") from error
+    except MeshwbError as error:
+        raise VictimError(str(error)) from error
+
+
+def _check_unchanged(path: Path, digest: str | None) -> None:
+    if file_digest(path) != digest:
+        raise VictimError(f"{path}: has changed since the run was queued; clone the run to use it")
 
 
 @lru_cache(4)
 def victim_at(path: Path, digest: str, device: str) -> Victim:
     """The victim of a `VictimFile`, which must not have changed since its digest was taken."""
-    try:
+    with _needed(path):
         if path.suffix == VICTIM_SUFFIX:
             return own_victim(path.stem, digest).on(torch.device(device))
-        if file_digest(path) != digest:
-            raise VictimError(
-                f"{path}: has changed since the run was queued; clone the run to use it"
-            )
+        _check_unchanged(path, digest)
         return load_victim(path, device)
-    except OSError as error:
-        raise VictimError(f"{path}: cannot be read: {error.strerror or error}") from error
-    except MeshwbError as error:
-        raise VictimError(str(error)) from error
+
+
+def defense_from(text: str, file: Pinned | None, workspace: Workspace | None) -> str | Defense:
+    """What `find_defense` found, as `defended` takes it."""
+    if file is None:
+        return text
+    if file.path not in text:
+        return own_defense(text, file.digest)
+    weights = workspace.fetch(file.path) if workspace else Path(file.path)
+    _check_unchanged(weights, file.digest)
+    return text.replace(file.path, str(weights))
 
 
 @cache
@@ -63,9 +86,44 @@ class Context:
     device: str
 
     @property
-    def victim(self) -> Victim:
+    def victim_file(self) -> Path:
         assert self.run.victim_path
-        return victim_at(Path(self.run.victim_path), self.run.victim_digest, self.device)
+        path = Path(self.run.victim_path)
+        with _needed(path):
+            return path if path.suffix == VICTIM_SUFFIX else self.workspace.fetch(path)
+
+    @property
+    def victim(self) -> Victim:
+        return victim_at(self.victim_file, self.run.victim_digest, self.device)
+
+    @property
+    def subject(self) -> Subject:
+        """The victim under the run's conditions."""
+        spec, victim = self.run.spec, self.victim
+        assert isinstance(spec, Defended)
+        if not spec.defense:
+            return Subject.of(victim, spec.conditions)
+        with _needed(spec.defense):
+            defense = defense_from(spec.defense, spec.defense_file, self.workspace)
+            return Subject.of(victim, spec.conditions, defense)
+
+    @property
+    def imitator(self) -> Victim | None:
+        found = self._imitator_file()
+        return victim_at(*found, self.device) if found else None
+
+    def _imitator_file(self) -> tuple[Path, str] | None:
+        """With its digest. One that was still to be trained is taken as it is now."""
+        spec = self.run.spec
+        if not isinstance(spec, AttackSpec) or not (file := spec.imitator_file):
+            return None
+        with _needed(file.path):
+            if not (path := self.workspace.fetch(file.path)).exists() and spec.after:
+                raise VictimError(
+                    f"run {spec.after} did not make its imitator, {path.stem}; "
+                    f"`meshwb retry {self.run.id}` tries both again"
+                )
+            return path, file.digest or file_digest(path)
 
     @property
     def hardware(self) -> str:
@@ -73,19 +131,20 @@ class Context:
             return f"{self.device} ({torch.cuda.get_device_name(self.device)})"
         return f"cpu ({platform.machine()}, {torch.backends.cpu.get_cpu_capability()})"
 
-    def provenance(self, seed: int, mesh_digest: str, hardware: str) -> Provenance:
+    def provenance(self, seed: int, mesh_digest: str) -> Provenance:
         assert self.run.victim_digest
-        spec = self.run.spec
+        spec, imitator = self.run.spec, self._imitator_file()
         plugin = attack_plugin(spec.attack) if isinstance(spec, AttackSpec) else None
         return Provenance(
             run=self.run.id,
-            command=command_of(self.run.spec),
-            spec=self.run.spec.model_dump(mode="json"),
+            command=command_of(spec),
+            spec=spec.model_dump(mode="json", exclude={"scan_files"}),
             seed=seed,
             mesh_digest=mesh_digest,
             victim=self.run.victim,
             victim_digest=self.run.victim_digest,
-            device=hardware,
+            imitator_digest=imitator[1] if imitator else None,
+            device=self.hardware,
             versions=_versions() | ({"plug-in": plugin.digest[:12]} if plugin else {}),
             created=datetime.now(UTC).isoformat(timespec="seconds"),
         )

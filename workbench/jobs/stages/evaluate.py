@@ -1,36 +1,70 @@
-"""Judging a saved mesh again, on new draws and perhaps by another victim."""
+"""Judging a saved mesh again, on new draws: by another victim, under conditions, or as scanned."""
 
+import time
+from dataclasses import replace
 from pathlib import Path
 
 from meshwb.core.attacks.types import Proposal
+from meshwb.core.errors import InputError
+from meshwb.core.evaluation.scans import align_scan
 from meshwb.core.geometry.preparation import to_z_up
 from meshwb.workbench.jobs.messages import Ending
 from meshwb.workbench.jobs.queue import Item
 from meshwb.workbench.jobs.spec import EvaluateSpec
 from meshwb.workbench.jobs.stages.context import Context
 from meshwb.workbench.jobs.stages.saving import Trial, earlier_result, save_and_judge
-from meshwb.workbench.jobs.stages.settling import settle_again
-from meshwb.workbench.workspace.results import read_arrays, read_curves, read_meshes, read_result
+from meshwb.workbench.jobs.stages.settling import settle_again, turned
+from meshwb.workbench.workspace.results import (
+    Result,
+    read_arrays,
+    read_curves,
+    read_meshes,
+    read_result,
+)
+
+SCAN_MAPS = ("deviation", "scanned")
 
 
 def evaluate(context: Context, item: Item) -> Ending:
-    result = earlier_result(context, item) or save_and_judge(context, item, _trial(context, item))
+    result = earlier_result(context, item) or _judge(context, item)
     return Ending(result.outcome, result=result)
 
 
-def _trial(context: Context, item: Item) -> Trial:
-    spec = context.run.spec
+def _judge(context: Context, item: Item) -> Result:
+    began, spec, subject = time.monotonic(), context.run.spec, context.subject
     assert isinstance(spec, EvaluateSpec)
-    folder, victim = Path(item.path), context.victim
+    trial = _trial(context, spec, item)
+    if file := spec.scan_files.get(item.name):
+        scan = align_scan(context.workspace.fetch(file), trial.proposal.mesh)
+        maps = {**trial.proposal.maps, **dict(zip(SCAN_MAPS, (scan.map, scan.seen), strict=True))}
+        known = trial.known | {"deviation": scan.deviation.model_copy(update={"file": file})}
+        trial = replace(trial, proposal=replace(trial.proposal, maps=maps), known=known)
+        subject = replace(subject, guarded=scan.shown_to(subject.guarded))
+    return save_and_judge(context, item, replace(trial, seconds=time.monotonic() - began), subject)
+
+
+def _trial(context: Context, spec: EvaluateSpec, item: Item) -> Trial:
+    if not (folder := context.workspace.fetch(Path(item.path))).exists():
+        raise InputError(item.path, f"run {spec.run} has no result for this mesh")
     old, arrays = read_result(folder), read_arrays(folder)
     made = old.provenance.attack or old.provenance
     clean, attacked = (to_z_up(mesh, old.up) for mesh in read_meshes(folder))
 
-    case, probabilities = settle_again(victim, clean, old.label, old.target, spec.seed, made.seed)
-    provenance = context.provenance(case.seed, made.mesh_digest, context.hardware)
+    start = settle_again(context.subject, clean, old.label, old.target, spec.seed, made.seed)
+    provenance = context.provenance(start.case.seed, made.mesh_digest)
     known = {
-        **old.model_dump(include={"source", "labelled", "remeshed", "changes", "notes"}),
+        **old.model_dump(include={"source", "labelled", "remeshed", "changes"}),
+        "notes": [*dict.fromkeys([*old.notes, *start.notes])],
+        "threat": spec.threat,
         "provenance": provenance.model_copy(update={"attack": made}),
     }
-    proposal = Proposal(attacked, arrays.maps, arrays.paths)
-    return Trial(case, old.up, probabilities, proposal, read_curves(folder), 0.0, known)
+    same_axis = spec.threat and spec.threat.seen.transform == spec.transform
+    proposal = Proposal(
+        attacked,
+        maps={name: values for name, values in arrays.maps.items() if name not in SCAN_MAPS},
+        paths=arrays.paths,
+        points=turned(to_z_up, arrays.cloud, old.up),
+        searched=arrays.searched if same_axis else None,
+        queries=old.verdict.queries,
+    )
+    return Trial(start, old.up, proposal, read_curves(folder), 0.0, known)

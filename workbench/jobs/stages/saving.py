@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from meshwb.core.attacks.types import Case, Proposal
-from meshwb.core.data.files import write_obj
-from meshwb.core.evaluation.judge import decisive_points, judge
+from meshwb.core.attacks.types import Proposal
+from meshwb.core.data.files import read_mesh, write_obj
+from meshwb.core.evaluation.judge import decisive_points
 from meshwb.core.evaluation.maps import vertex_maps
-from meshwb.core.geometry.mesh import Floats, Mesh
+from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.preparation import UpAxis, from_z_up, to_z_up
 from meshwb.workbench.jobs.queue import Item
 from meshwb.workbench.jobs.stages.context import Context
-from meshwb.workbench.jobs.stages.settling import outcome_of
+from meshwb.workbench.jobs.stages.settling import Start, pass_judgement, turned
+from meshwb.workbench.jobs.stages.subject import Subject
 from meshwb.workbench.workspace import results
 from meshwb.workbench.workspace.results import Arrays, Curves, Result
 
@@ -23,9 +24,8 @@ from meshwb.workbench.workspace.results import Arrays, Curves, Result
 class Trial:
     """A mesh on its way to a result. Its meshes have z up."""
 
-    case: Case
+    start: Start
     up: UpAxis
-    clean_probabilities: Floats
     proposal: Proposal
     curves: Curves
     seconds: float
@@ -35,7 +35,7 @@ class Trial:
 
 def earlier_result(context: Context, item: Item) -> Result | None:
     """The result of a process that was killed between saving it and saying so."""
-    folder = context.workspace.result_folder(item.run, item.name)
+    folder = context.workspace.fetch(context.workspace.result_folder(item.run, item.name))
     if folder.exists():
         if results.is_sound(folder):
             return results.read_result(folder)
@@ -43,34 +43,47 @@ def earlier_result(context: Context, item: Item) -> Result | None:
     return None
 
 
-def save_and_judge(context: Context, item: Item, trial: Trial) -> Result:
-    with results.new_folder(context.workspace.result_folder(item.run, item.name)) as folder:
-        return _fill(folder, context, item, trial)
+def save_and_judge(context: Context, item: Item, trial: Trial, subject: Subject) -> Result:
+    place = context.workspace.result_folder(item.run, item.name)
+    with results.new_folder(place) as folder:
+        result = _fill(folder, item, trial, subject)
+    context.workspace.keep(place)
+    return result
 
 
-def _fill(folder: Path, context: Context, item: Item, trial: Trial) -> Result:
-    began, victim, up = time.monotonic(), context.victim, trial.up
-    for name, mesh in ((results.CLEAN, trial.case.mesh), (results.ATTACKED, trial.proposal.mesh)):
+def _fill(folder: Path, item: Item, trial: Trial, subject: Subject) -> Result:
+    began, up, start, classes = time.monotonic(), trial.up, trial.start, subject.bare.classes
+
+    def saved(name: str, mesh: Mesh) -> Mesh:
         write_obj(folder / name, from_z_up(mesh, up), make_folders=False)
-    clean, attacked = (to_z_up(mesh, up) for mesh in results.read_meshes(folder))
-    case = replace(trial.case, mesh=clean)
+        return to_z_up(read_mesh(folder / name), up)
 
-    [verdict] = judge(victim, [case], [attacked])
-    points, influence = decisive_points(victim, case, attacked)
-    points = from_z_up(Mesh(points, clean.faces[:0]), up).vertices
-    maps = {**vertex_maps(clean, attacked), **trial.proposal.maps}
-    results.write_arrays(folder, Arrays(maps, trial.proposal.paths, points, influence))
+    case = replace(start.case, mesh=saved(results.CLEAN, start.case.mesh))
+    proposal = replace(trial.proposal, mesh=saved(results.ATTACKED, trial.proposal.mesh))
+    verdict, sweep = pass_judgement(subject, case, start.before, proposal)
+
+    points, influence = decisive_points(subject.attacked, case, proposal.mesh)
+    arrays = Arrays(
+        maps={**vertex_maps(case.mesh, proposal.mesh), **proposal.maps},
+        paths=proposal.paths,
+        points=from_z_up(Mesh(points, case.mesh.faces[:0]), up).vertices,
+        influence=influence,
+        cloud=turned(from_z_up, proposal.points, up),
+        searched=proposal.searched,
+    )
+    results.write_arrays(folder, arrays)
     results.write_curves(folder, trial.curves)
 
     result = Result(
         name=item.name,
-        outcome=outcome_of(case, trial.clean_probabilities, verdict),
-        label=victim.classes[case.label],
-        target=None if case.target is None else victim.classes[case.target],
+        outcome=start.before.outcome(verdict),
+        label=classes[case.label],
+        target=None if case.target is None else classes[case.target],
         up=up,
-        classes=victim.classes,
-        clean_probabilities=trial.clean_probabilities.tolist(),
+        classes=classes,
+        clean_probabilities=start.before.probabilities.tolist(),
         verdict=verdict,
+        sweep=sweep,
         seconds=trial.seconds + time.monotonic() - began,
         **trial.known,
     )

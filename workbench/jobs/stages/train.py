@@ -1,53 +1,79 @@
-"""Training a model, from its last checkpoint if it has one."""
+"""Training a victim, a defence's network or an imitator, from its last checkpoint if it has one."""
 
-import shutil
 import signal
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
-from meshwb.core.data.atomic import atomic_write
 from meshwb.core.errors import InputError
-from meshwb.models.cards import SUFFIX, read_card
-from meshwb.models.recipes import TrainProgress, TrainSettings
-from meshwb.models.training import train as train_network
+from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.geometry.preparation import PrepareSettings
+from meshwb.models.defenses.recipes import DefenseTrainSettings
+from meshwb.models.defenses.training import train_defense
+from meshwb.models.imitators import ImitateSettings
+from meshwb.models.recipes import TrainListener, TrainProgress, TrainSettings
+from meshwb.models.training import train as train_victim
 from meshwb.workbench.jobs.forms import command_of
 from meshwb.workbench.jobs.messages import Ending
+from meshwb.workbench.jobs.outputs import CHECKPOINTS, card_of, trained_file
 from meshwb.workbench.jobs.queue import Item
-from meshwb.workbench.jobs.spec import TrainSpec
+from meshwb.workbench.jobs.spec import ImitateSpec, TrainSpec
 from meshwb.workbench.jobs.stages.context import Context
 from meshwb.workbench.jobs.stages.reporting import Reporter
-from meshwb.workbench.workspace.results import read_curves, write_curves
-from meshwb.workbench.workspace.victims import file_digest, new_model_path
+from meshwb.workbench.workspace.prepared import prepare_file
+from meshwb.workbench.workspace.results import CURVES, read_curves, write_curves
+from meshwb.workbench.workspace.victims import identity
+
+INPUTS = ("data", "test_data", "start")
 
 
 def train(context: Context, item: Item) -> Ending:
-    """The model and its curves stay in the run's folder, and a copy joins the user's models."""
-    spec = context.run.spec
-    assert isinstance(spec, TrainSpec)
-    workspace = context.workspace
-    folder = workspace.run_folder(item.run)
-    model = folder / f"{spec.name}{SUFFIX}"
-    if not model.exists():
-        _fit(context, item, spec)
-    published = workspace.models / model.name
-    if not (published.exists() and file_digest(published) == file_digest(model)):
-        with atomic_write(new_model_path(workspace, spec.name)) as copy:
-            copy.write(model.read_bytes())
-    shutil.rmtree(folder / "checkpoints", ignore_errors=True)
-    return Ending("done", remarks=read_card(model).warnings)
+    """The model and its curves stay in the run's folder."""
+    workspace, run = context.workspace, context.run
+    if not (model := workspace.fetch(trained_file(workspace, run))).exists():
+        checkpoints = workspace.fetch(model.parent / CHECKPOINTS)
+        with _watching(context, item, checkpoints) as listener:
+            _fit(context, model, checkpoints, listener)
+        workspace.keep(model)
+    return Ending("done", remarks=card_of(run, model).warnings)
 
 
-def _fit(context: Context, item: Item, spec: TrainSpec) -> None:
-    folder = context.workspace.run_folder(item.run)
-    reporter = Reporter(context.workspace, item)
+def _fit(context: Context, model: Path, checkpoints: Path, listener: TrainListener) -> None:
+    workspace, run, spec = context.workspace, context.run, context.run.spec
+    assert isinstance(spec, TrainSpec | ImitateSpec)
+    inputs = {name: workspace.fetch(path) for name in INPUTS if (path := spec.settings.get(name))}
+    values = spec.settings | inputs
+    common = (model, checkpoints, context.device, listener, command_of(spec))
+
+    def preparer(path: Path, settings: PrepareSettings) -> Mesh:
+        return prepare_file(workspace, path, settings)[1].mesh
+
+    if isinstance(spec, ImitateSpec):
+        from meshwb.models.imitating import imitate
+
+        assert run.victim_digest
+        victim, digest = context.victim, identity(context.victim_file, run.victim_digest)
+        imitate(victim, ImitateSettings(**values), *common, name=run.victim, digest=digest)
+    elif spec.for_defense:
+        train_defense(DefenseTrainSettings(**values), *common, preparer)
+    else:
+        train_victim(TrainSettings(**values), *common, preparer)
+
+
+@contextmanager
+def _watching(context: Context, item: Item, checkpoints: Path) -> Iterator[TrainListener]:
+    """A listener that keeps the curves and checkpoints, and stops training when it is told to."""
+    workspace, folder = context.workspace, checkpoints.parent
+    reporter, curves_file = Reporter(workspace, item), workspace.fetch(folder / CURVES)
     earlier: list[dict[str, float]] = []
     with suppress(InputError):
         curves = read_curves(folder)
         earlier = [
             dict(zip(curves, row, strict=True)) for row in zip(*curves.values(), strict=True)
         ]
-
+    folder.mkdir(exist_ok=True)
     stopped = threading.Event()
 
     def listener(progress: TrainProgress) -> None:
@@ -64,16 +90,12 @@ def _fit(context: Context, item: Item, spec: TrainSpec) -> None:
         shown = reporter.show(progress.step, progress.steps, progress.epoch, lambda: None)
         if shown or progress.step == progress.steps:
             write_curves(folder, reporter.curves()[0])
+            workspace.keep(curves_file)
+            workspace.keep(checkpoints)
 
     usual = signal.signal(signal.SIGTERM, lambda *_: stopped.set())
     try:
-        train_network(
-            TrainSettings.model_validate(spec.settings),
-            folder / f"{spec.name}{SUFFIX}",
-            folder / "checkpoints",
-            context.device,
-            listener,
-            command=command_of(spec),
-        )
+        yield listener
     finally:
         signal.signal(signal.SIGTERM, usual)
+        workspace.keep(checkpoints)

@@ -14,7 +14,8 @@ from textual.containers import Horizontal, Vertical
 
 from meshwb.workbench.jobs.actions import submit
 from meshwb.workbench.jobs.estimate import duration
-from meshwb.workbench.jobs.forms import Draft, FormField, Kind, fields_of, form_fields
+from meshwb.workbench.jobs.fields import Kind
+from meshwb.workbench.jobs.forms import Draft, FormField, fields_of, form_fields
 from meshwb.workbench.jobs.planning import Plan, make_plan
 from meshwb.workbench.tui.background import in_background
 from meshwb.workbench.tui.scenes import files_scene
@@ -25,6 +26,7 @@ from meshwb.workbench.tui.widgets.form import Form
 from meshwb.workbench.tui.widgets.mesh_view import MOST_TILES, MeshView
 from meshwb.workbench.tui.widgets.pane import Pane, TextPane
 from meshwb.workbench.workspace.library import SAMPLES, list_sources
+from meshwb.workbench.workspace.store import Workspace
 
 if TYPE_CHECKING:
     from meshwb.workbench.tui.app import Workbench
@@ -100,7 +102,7 @@ class FormPage(Page):
             names = tuple(source.name for source in list_sources(self.workspace))
             marked = f"{len(self._many):,} marked meshes" if self._many else ""
             fields = [replace(MESHES, choices=names, default=marked), *fields]
-        return fields, make_plan(self.workspace, _applicable(draft))
+        return fields, make_plan(self.workspace, _applicable(self.workspace, draft))
 
     def _show_plan(self, found: tuple[Sequence[FormField], Plan]) -> None:
         fields, plan = found
@@ -130,10 +132,10 @@ class FormPage(Page):
         self._take_form()
 
     def action_copy(self) -> None:
-        copy_command(self.app, _applicable(self._draft).command())
+        copy_command(self.app, _applicable(self.workspace, self._draft).command())
 
     def action_submit(self) -> None:
-        draft = _applicable(self._draft)
+        draft = _applicable(self.workspace, self._draft)
 
         def queue() -> tuple[dict[str, str], list[int]]:
             plan = make_plan(self.workspace, draft)
@@ -182,9 +184,9 @@ def _words(text: str) -> list[str]:
         return [text]
 
 
-def _applicable(draft: Draft) -> Draft:
+def _applicable(workspace: Workspace, draft: Draft) -> Draft:
     """Without what was typed for another preset, which stays in the form for its return."""
-    fields = fields_of(draft)
+    fields = fields_of(workspace, draft)
     values = {name: text for name, text in draft.values.items() if name in fields}
     return Draft(kind=draft.kind, meshes=draft.meshes, values=values)
 

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import get_args
 
 from meshwb.workbench.jobs import actions as queue
-from meshwb.workbench.jobs.forms import Kind, clone, command_of
+from meshwb.workbench.jobs.forms import clone, command_of
 from meshwb.workbench.jobs.queue import Run
 from meshwb.workbench.tui.screens.dialogs import Prompt, copy_command
 from meshwb.workbench.tui.screens.page import Page
@@ -64,10 +63,10 @@ class RunPage(Page):
     async def action_clone(self) -> None:
         if (run := self.run) is None:
             return
-        if run.kind not in get_args(Kind):
+        if run.kind not in ("attack", "train"):
             self.bench.tell("Only attacks and trainings can be cloned.")
             return
-        draft = clone(run)
+        draft = clone(self.workspace, run)
         self.session.drafts[draft.kind] = draft
         await self.bench.action_go(draft.kind)
 

@@ -1,0 +1,76 @@
+"""The defaults that follow from the victim, from the run that is judged, or from another field."""
+
+from contextlib import suppress
+
+from meshwb.core.errors import MeshwbError
+from meshwb.workbench.jobs.choices import DEFAULT_ATTACK, DEFAULT_ROBUST
+from meshwb.workbench.jobs.fields import OFF, Kind, Texts, fields_for
+from meshwb.workbench.jobs.queue import Run, get_run, select_runs
+from meshwb.workbench.jobs.spec import AttackSpec, EvaluateSpec, as_text
+from meshwb.workbench.plugins.records import known_attacks
+from meshwb.workbench.workspace.store import Workspace
+from meshwb.workbench.workspace.threats import Conditions, Threat
+from meshwb.workbench.workspace.victims import DEFAULT_VICTIM, find_victim
+
+
+def implied(workspace: Workspace, kind: Kind, texts: Texts) -> dict[str, str]:
+    """Values for blank fields. A victim or a run that cannot be found implies nothing."""
+    values: dict[str, str] = {}
+    with suppress(MeshwbError, OSError, RuntimeError, ValueError):  # the last two: odd paths
+        if kind == "attack":
+            values |= by_robustness(texts)
+            values |= _by_victim(workspace, texts.get("victim", DEFAULT_VICTIM))
+        elif kind == "evaluate":
+            values = _by_run(workspace, get_run(workspace, texts.get("run", "last")), texts)
+    fields = fields_for(kind, values | dict(texts))
+    return {name: text for name, text in values.items() if name in fields}
+
+
+def by_robustness(texts: Texts) -> dict[str, str]:
+    """Each of `robust` and `transform` brings the other along."""
+    pairs = {
+        "robust": ("transform", DEFAULT_ROBUST.transform),
+        "transform": ("robust", DEFAULT_ROBUST.method),
+    }
+    return dict(pair for name, pair in pairs.items() if texts.get(name, "").lower() not in OFF)
+
+
+def _by_victim(workspace: Workspace, text: str) -> dict[str, str]:
+    try:
+        cards = [find_victim(workspace, text).card]
+    except MeshwbError:
+        cards = [find_victim(workspace, name.strip()).card for name in text.split(",")]
+    values = {"attack": ",".join(dict.fromkeys(DEFAULT_ATTACK[card.kind] for card in cards))}
+    return values | ({"faces": str(cards[0].faces)} if cards[0].faces else {})
+
+
+def _by_run(workspace: Workspace, run: Run, texts: Texts) -> dict[str, str]:
+    if not isinstance(run.spec, AttackSpec | EvaluateSpec):
+        return {"run": str(run.id)}
+    conditions = inherited(threat_of(workspace, run).seen, real_scan="real_scan" in texts)
+    return {"run": str(run.id), "victim": run.spec.victim, **conditions}
+
+
+def inherited(seen: Conditions, real_scan: bool) -> dict[str, str]:
+    """What an evaluation takes over from the attack. A real scan is neither turned nor redone."""
+    values = {"defense": seen.defense}
+    if not real_scan:
+        values |= {"transform": seen.transform, "scan": None if seen.scan is None else "true"}
+        values |= {f"scan_{name}": as_text(value) for name, value in (seen.scan or {}).items()}
+    return {name: text for name, text in values.items() if text}
+
+
+def threat_of(workspace: Workspace, run: Run) -> Threat:
+    """That of an attack or an evaluation, also of one that was queued without."""
+    spec = run.spec
+    assert isinstance(spec, AttackSpec | EvaluateSpec)
+    if spec.threat:
+        return spec.threat
+    if isinstance(spec, EvaluateSpec):
+        for source in select_runs(workspace, "id = ?", spec.run):
+            made = threat_of(workspace, source)
+            return made.judged_by(source.victim, run.victim_digest, spec.conditions)
+        return Threat(attack="unknown", knowledge="unknown knowledge")
+    attack = known_attacks().get(spec.attack)
+    knowledge = attack.knowledge if attack else "unknown knowledge"
+    return Threat(attack=spec.attack, knowledge=knowledge, victim_digest=run.victim_digest)

@@ -1,0 +1,62 @@
+"""The specifications of runs that make a model: a victim, a defence's network or an imitator."""
+
+from meshwb.core.errors import InputError
+from meshwb.models.imitators import ImitateSettings
+from meshwb.workbench.jobs.fields import Texts, training_model
+from meshwb.workbench.jobs.imitators import data_for, imitator_name
+from meshwb.workbench.jobs.planning.planner import Planner, absolute, exists
+from meshwb.workbench.jobs.queue import models_under_way
+from meshwb.workbench.jobs.spec import ImitateSpec, TrainSpec
+from meshwb.workbench.workspace.library import list_sources
+from meshwb.workbench.workspace.victims import find_victim, new_model_path
+
+
+def train_spec(planner: Planner, texts: Texts, variant: str) -> TrainSpec | None:
+    texts = _with_paths(planner, texts)
+    if texts.get("start", "none").lower() != "none":
+        with planner.blame("start"):
+            texts["start"] = str(find_victim(planner.workspace, texts["start"]).path)
+    spec = planner.validated(TrainSpec, texts)
+    settings = planner.validated(training_model(texts.get("architecture", "")), texts)
+    if not spec or not settings:
+        return None
+    name = _free_name(planner, spec.name, variant)
+    return spec.model_copy(update={"name": name, "settings": settings.model_dump(mode="json")})
+
+
+def imitate_spec(planner: Planner, texts: Texts, variant: str) -> ImitateSpec | None:
+    workspace, texts, victim = planner.workspace, _with_paths(planner, texts), None
+    spec = planner.validated(ImitateSpec, texts)
+    if spec:
+        with planner.blame("victim"):
+            victim = find_victim(workspace, spec.victim)
+    data = data_for(workspace, victim) if victim else None
+    settings = planner.validated(ImitateSettings, texts, data=data)
+    if not (spec and victim and settings):
+        return None
+    name = _free_name(planner, spec.name or imitator_name(workspace, victim), variant)
+    changes = {"victim": victim.reference, "name": name}
+    return spec.model_copy(update=changes | {"settings": settings.model_dump(mode="json")})
+
+
+def _with_paths(planner: Planner, texts: Texts) -> dict[str, str]:
+    """With the place of each file, folder or data set that is named."""
+    found = dict(texts)
+    sources = {source.name: str(source.path) for source in list_sources(planner.workspace)}
+    for name in {"data", "test_data"} & texts.keys():
+        if exists(texts[name]):
+            found[name] = absolute(texts[name])
+        elif texts[name] in sources:
+            found[name] = sources[texts[name]]
+        else:
+            planner.plan.errors[name] = f"{texts[name]}: no such file, folder or data set"
+    return found
+
+
+def _free_name(planner: Planner, stem: str, variant: str) -> str:
+    name = f"{stem}_{variant}" if variant else stem
+    with planner.blame("name"):
+        new_model_path(planner.workspace, name)
+        if run := models_under_way(planner.workspace).get(name):
+            raise InputError(name, f"run {run.id} is training a model of this name")
+    return name
