@@ -8,16 +8,18 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from meshwb.core.attacks.budget import shrunk
+from meshwb.core.attacks.budget import shrunk, untangled_within
 from meshwb.core.attacks.maxot import WorstCase
 from meshwb.core.attacks.recipes import CappedSettings, Recipe, Settings
 from meshwb.core.attacks.settings.robust import RobustSettings
+from meshwb.core.attacks.settings.walk import DescentSettings
 from meshwb.core.attacks.task import AttackFunction, Task
 from meshwb.core.attacks.types import Case, Listener, Proposal
 from meshwb.core.evaluation.metrics import chamfer
 from meshwb.core.geometry.coarse import carry_back
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.remesh import remesh
+from meshwb.core.victims.own import BlackBox
 from meshwb.core.victims.protocol import Victim
 
 MOST_FACES, COARSE_FACES = 6000, 4000
@@ -43,7 +45,8 @@ def run_attack(
         else case
         for case in cases
     ]
-    task = Task.of(victim, small, listener, imitator)
+    # An attack that has an imitator is handed the victim's answers and nothing else.
+    task = Task.of(BlackBox(victim) if imitator else victim, small, listener, imitator)
     task = task.under(robust) if robust else task
     proposals = []
     for case, used, clean, proposal in zip(
@@ -52,6 +55,9 @@ def run_attack(
         proposal = _in_own_units(used.mesh, clean, proposal)
         if used is not case:
             proposal = _on_full_mesh(case.mesh, used.mesh, proposal)
+            if isinstance(settings, DescentSettings):
+                l2 = settings.budget(len(case.mesh.vertices)) * case.mesh.ball[1]
+                proposal = replace(proposal, mesh=untangled_within(case.mesh, proposal.mesh, l2))
         if isinstance(settings, CappedSettings) and settings.max_chamfer is not None:
             capped = _within(settings.max_chamfer, case.mesh, proposal.mesh)
             proposal = replace(proposal, mesh=capped)

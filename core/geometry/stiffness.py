@@ -32,6 +32,12 @@ def of_curvature(meshes: MeshBatch, handles: Tensor) -> Tensor:
 
 def of_bend(meshes: MeshBatch, handles: Tensor, weights: Tensor) -> Tensor:
     """Change of dihedral angle, with the hinges weighted by (B, H)."""
+    jacobian = _jacobian(handles, meshes.topology.hinge_vertices, bend_gradients(meshes))
+    return _mean_square(jacobian, weights)
+
+
+def bend_gradients(meshes: MeshBatch) -> Tensor:
+    """(B, 3, 4, H) the gradient of each dihedral angle at each of its hinge's four vertices."""
     topology, inverse_axes = meshes.topology, _inverse_axes(meshes)[:, :, None]
     points = take(meshes.vertices.mT, topology.hinge_vertices)
     # A wing's tip turns the hinge by its lift over its height. The hinge's ends share the reaction.
@@ -39,8 +45,7 @@ def of_bend(meshes: MeshBatch, handles: Tensor, weights: Tensor) -> Tensor:
     tips = -lift * (dot(inverse_axes, inverse_axes) + TINY).rsqrt()[:, None]
     along = dot(points[:, :, 2:] - points[:, :, :1], inverse_axes)
     end = -(tips * along[:, None]).sum(2, keepdim=True)
-    gradients = torch.cat([-tips.sum(2, keepdim=True) - end, end, tips], dim=2)
-    return _mean_square(_jacobian(handles, topology.hinge_vertices, gradients), weights)
+    return torch.cat([-tips.sum(2, keepdim=True) - end, end, tips], dim=2)
 
 
 def of_lift(meshes: MeshBatch, handles: Tensor) -> Tensor:

@@ -30,10 +30,10 @@ def draw_walks(meshes: MeshBatch, streams: Streams, count: int, length: int) -> 
     return torch.from_numpy(walks).to(topology.faces.device)
 
 
-def visit_counts(meshes: MeshBatch, walks: Tensor) -> Tensor:
-    """(B, ...) vertices of walks -> (B, V) how often each vertex is among them."""
+def visit_counts(walks: Tensor, vertices: Tensor) -> Tensor:
+    """(N, ...) walks over `vertices` (B, V, 3) -> (N, V) how often each row visits each."""
     visited = walks.flatten(1)
-    none = torch.zeros_like(meshes.topology.vertex_mask)
+    none = vertices.new_zeros(len(walks), vertices.shape[1])
     return none.scatter_add(1, visited, none.new_ones(visited.shape))
 
 

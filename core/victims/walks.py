@@ -26,8 +26,6 @@ def walker_of(imitator: Victim | None, victim: Victim) -> Walker:
     """The network of an imitator that can stand in for `victim`."""
     if not (isinstance(imitator, MeshVictim) and isinstance(imitator.network, Walker)):
         raise InputError("walk", "needs an imitator of the victim; `meshwb imitate` trains one")
-    if imitator is victim:
-        raise InputError("walk", "cannot take the victim as its own imitator; `gradient` does that")
     if imitator.classes != victim.classes:
         raise InputError("the imitator", "has other classes than the victim")
     return imitator.network

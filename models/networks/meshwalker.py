@@ -23,11 +23,11 @@ from meshwb.models.networks.walkers import WalkNetwork, WalkOptions
 from meshwb.models.recipes import TrainSettings
 
 _CHANNELS = {"xyz": 3, "dxdydz": 3, "invariant": steps.INVARIANTS, "upright": 9}
-_COMPACT_STEPS, _COMPACT_WALKS = 64, 16
+_COMPACT_STEPS, _COMPACT_WALKS = 48, 16
 _UPRIGHT_COVER = 0.4
 """The share of a mesh's vertices that an upright walk is as long as."""
 _COMPACT_FEATURES = {
-    "invariant": "distances and angles along the walk, which no rotation changes",
+    "invariant": "distances, turns and the angles of normals, which no rotation changes",
     "upright": "the position, normal and move at one vertex in every few",
 }
 
@@ -113,10 +113,10 @@ class MeshWalker(WalkNetwork):
             return points[:, 1:] if kind == "xyz" else 100 * points.diff(dim=1)
         meshes = steps.standardised(meshes)
         points = steps.along(meshes.vertices.mT, where)
+        normals = steps.along(steps.vertex_normals(meshes), where)
         if kind == "invariant":
-            return steps.invariants(points)
-        normals = steps.along(steps.vertex_normals(meshes), where[1:])
-        return torch.cat([points[:, 1:], normals, points.diff(dim=1)])
+            return steps.invariants(points, normals)
+        return torch.cat([points[:, 1:], normals[:, 1:], points.diff(dim=1)])
 
 
 class _WalkNorm(nn.InstanceNorm1d):

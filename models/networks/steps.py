@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from meshwb.core.geometry.batch import TINY, MeshBatch, dot, weighted_mean
+from meshwb.core.geometry.batch import TINY, MeshBatch, weighted_mean
 
 LOOKS_BACK = (1, 2, 3, 5, 8)
 LEAD = max(LOOKS_BACK)
 """A walk's first so many vertices are only looked back to."""
-INVARIANTS = len(LOOKS_BACK) + 6
+INVARIANTS = 18
 
 
 def standardised(meshes: MeshBatch) -> MeshBatch:
@@ -43,31 +43,33 @@ def along(values: Tensor, where: Tensor) -> Tensor:
     return table.gather(1, where.view(1, -1).expand(len(table), -1)).view(-1, *where.shape)
 
 
-def invariants(points: Tensor) -> Tensor:
-    """(3, L, N) -> (INVARIANTS, L - LEAD, N), which no rotation about the origin changes."""
-    length = points.shape[1]
+def invariants(points: Tensor, normals: Tensor) -> Tensor:
+    """(3, L, N) each -> (INVARIANTS, L - LEAD, N), which no rotation about the origin changes."""
+    count = points.shape[1] - LEAD
 
     def back(values: Tensor, steps: int) -> Tensor:
-        return values.narrow(-2, values.shape[-2] - (length - LEAD) - steps, length - LEAD)
+        return values.narrow(-2, values.shape[-2] - count - steps, count)
 
     def inner(first: Tensor, second: Tensor) -> Tensor:
-        return dot(first[None], second[None])[0]
+        return (first * second).sum(0)
 
     def norm(vectors: Tensor) -> Tensor:
         return (inner(vectors, vectors) + TINY).sqrt()
 
-    here, moves = back(points, 0), points[:, LEAD - 3 :].diff(dim=1)
-    strides = norm(moves)
-    last, second, third = (back(moves / strides, steps) for steps in range(3))
-    plane, radius = torch.cross(second, last, dim=0), norm(here)
+    here, normal, moves = back(points, 0), back(normals, 0), points[:, LEAD - 3 :].diff(dim=1)
+    headings = moves / norm(moves)
+    last, second, third = (back(headings, steps) for steps in range(3))
+    chords = [here - back(points, steps) for steps in LOOKS_BACK]
+    radius = norm(here)
     features = [
-        back(strides, 0),
-        *(norm(here - back(points, steps)) for steps in LOOKS_BACK[1:]),
+        *map(norm, chords),
+        *(inner(normal, chord) for chord in chords[::2]),
+        *(inner(normal, back(normals, steps)) for steps in (0, *LOOKS_BACK[::2])),
         inner(last, second),
         inner(last, third),
-        inner(plane, third),
+        inner(torch.cross(second, last, dim=0), third),
         radius,
         inner(last, here) / radius,
-        inner(plane, here).abs() / radius,
+        inner(normal, here) / radius,
     ]
     return torch.stack(features)

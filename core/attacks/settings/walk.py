@@ -1,15 +1,41 @@
 """The settings and presets of the attack by random walks."""
 
+import math
+
 from pydantic import Field
 
 from meshwb.core.attacks.recipes import DEFAULT_PRESET, Attack, Recipe, Settings
 
+USUAL_SHIFT = 0.06
+"""The RMS shift of the vertices that a mesh's budget allows, unless `l2` is set."""
 
-class WalkSettings(Settings):
-    l2: float | None = Field(default=None, gt=0, description="Budget for the L2 distance.")
-    steps: int = Field(default=40, ge=1, le=100_000, description="Steps of the descent.")
+
+class DescentSettings(Settings):
+    l2: float | None = Field(
+        default=None,
+        ge=0,
+        description=f"Budget for the L2 distance. Default: an RMS shift of {USUAL_SHIFT}.",
+    )
+    confidence: float = Field(
+        default=6.0, ge=0, description="Margin in logits, past which no more budget is spent."
+    )
+    steps: int = Field(default=30, ge=1, le=100_000, description="Steps of the descent.")
+    smoothing: float = Field(default=0.05, ge=0, le=1000, description="Cost of a rough shift.")
+    bend: float = Field(default=0.03, ge=0, le=1000, description="Cost of bending an edge.")
+    flat_bend: float = Field(
+        default=1.0, ge=0, le=1000, description="Further cost of bending where the mesh is flat."
+    )
+
+    def budget(self, vertices: int) -> float:
+        return USUAL_SHIFT * math.sqrt(vertices) if self.l2 is None else self.l2
+
+
+class WalkSettings(DescentSettings):
     queries: int = Field(
-        default=0, ge=0, le=100_000, description="Most answers to ask of the victim for a mesh."
+        default=0,
+        ge=0,
+        le=100_000,
+        description="Most answers to ask of the victim for a mesh, at most one a step.",
     )
 
 
@@ -17,6 +43,11 @@ class PaperWalkSettings(Settings):
     steps: int = Field(default=20_000, ge=1, le=1_000_000, description="Most walks.")
     length: int = Field(default=200, ge=16, le=10_000, description="Vertices in a walk.")
     learning_rate: float = Field(default=0.01, gt=0, description="α, the factor on the gradient.")
+    max_change: float | None = Field(
+        default=None,
+        gt=0,
+        description="Cap on a step's change of probability. The released code has 0.001.",
+    )
     patience: int = Field(
         default=11, ge=1, le=10_000, description="Walks in a row that must fool the imitator."
     )
@@ -33,7 +64,6 @@ WALK = Attack(
             WalkSettings(),
             "meshwb.core.attacks.walk:attack",
             typical_seconds=0.5,
-            coarsens=False,
         ),
         "paper": Recipe(
             "The published recipe: one walk a step, until the imitator is fooled",
@@ -41,7 +71,6 @@ WALK = Attack(
             "meshwb.core.attacks.walk_paper:attack",
             repeats=("patience",),
             typical_seconds=5,
-            coarsens=False,
         ),
     },
 )

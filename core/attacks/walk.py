@@ -1,0 +1,64 @@
+"""The walk attack by our own recipe: `descent` on an imitator, with many fresh walks in each step.
+
+The victim is not asked at all, unless `queries` allows it. Its answers then correct the imitator's
+scores, so that the size and the choice of class follow the real margin, and the least distorted
+mesh that it was seen to get wrong is kept.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from meshwb.core.attacks.descent import Descent, Guide
+from meshwb.core.attacks.settings.walk import WalkSettings
+from meshwb.core.attacks.task import Task
+from meshwb.core.attacks.trail import Trail
+from meshwb.core.attacks.types import Proposal
+from meshwb.core.geometry.batch import MeshBatch
+from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.victims.walks import walker_of
+
+SAFE_MARGIN = 1.0
+"""In logits. A mesh that fools the victim by less may not fool it on fresh draws."""
+LEAST_SCORE = -30.0
+"""A victim may give a class no probability at all."""
+
+
+def attack(task: Task, settings: WalkSettings) -> list[Proposal]:
+    walker, trail = walker_of(task.imitator, task.victim), Trail(task)
+    descent, checks = Descent(task, settings), _Checks(task)
+
+    def guide(meshes: MeshBatch) -> Tensor:
+        return walker.read(meshes, trail.add(walker.walk(meshes, task.streams, 1))) + checks.error
+
+    for step in range(1, settings.steps + 1):
+        descent.step(guide, 2 * SAFE_MARGIN if checks.count else settings.confidence)
+        if checks.count < min(settings.queries, settings.steps) * step // settings.steps:
+            checks.ask(descent.meshes(), guide)
+    meshes = checks.best if checks.count else descent.meshes()
+    return trail.proposals(meshes, descent.gradient, checks.count)
+
+
+class _Checks:
+    """The queries of the victim, each of which is one draw for each mesh."""
+
+    def __init__(self, task: Task) -> None:
+        self.task, self.count = task, 0
+        self.error = task.batch.vertices.new_zeros(len(task.batch), 1, len(task.victim.classes))
+        """(B, 1, C) the victim's scores less the imitator's, at the latest query."""
+        self.best = list(task.meshes)
+        self._ranks = [(-math.inf, 0.0)] * len(self.best)
+
+    @torch.no_grad()
+    def ask(self, meshes: list[Mesh], guide: Guide) -> None:
+        task, batch = self.task, self.task.batched(meshes)
+        scores = task.victim(batch, task.streams).log_softmax(2).clamp_min(LEAST_SCORE)
+        self.error = self.error + scores - guide(batch)
+        self.count += 1
+        margins = task.goal.margins(scores)[:, 0].clamp_max(SAFE_MARGIN).tolist()
+        moved = (batch.vertices - task.batch.vertices) * batch.topology.vertex_mask[..., None]
+        sizes = moved.flatten(1).norm(dim=1).tolist()
+        for row, (margin, size) in enumerate(zip(margins, sizes, strict=True)):
+            if (margin, -size) > self._ranks[row]:
+                self._ranks[row], self.best[row] = (margin, -size), meshes[row]

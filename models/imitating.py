@@ -1,0 +1,255 @@
+"""Training an imitator: a walk network that learns a victim from its probabilities alone.
+
+An attack needs the imitator's gradient to be right near each mesh, which answers on the clean meshes
+cannot teach. So every query is a deformed mesh: stretched, warped, shaken, and often pushed the way
+that the imitator itself would attack, which shows it just where it is wrong. Answers are kept, and
+are learnt from several times.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from meshwb import sample_meshes
+from meshwb.core.attacks.run import COARSE_FACES
+from meshwb.core.data.datasets import find_meshes
+from meshwb.core.data.files import read_mesh
+from meshwb.core.errors import InputError, MeshwbError
+from meshwb.core.geometry.batch import MeshBatch
+from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.geometry.preparation import LEAST_FACES, PrepareSettings, to_z_up
+from meshwb.core.geometry.remesh import remesh
+from meshwb.core.seeds import derive_seed
+from meshwb.core.streams import Streams
+from meshwb.core.victims.own import BlackBox
+from meshwb.core.victims.protocol import Victim
+from meshwb.models import probes
+from meshwb.models.cards import Card, Imitated, make_card
+from meshwb.models.checkpoints import write_checkpoint
+from meshwb.models.imitators import ImitateSettings
+from meshwb.models.learning import Lesson, Run, accuracy_of, halved, own_state
+from meshwb.models.loading import make_victim
+from meshwb.models.meshes import Preparer, augmented, prepare_afresh, typical_faces
+from meshwb.models.networks.imitator import Imitator
+from meshwb.models.recipes import TrainListener, TrainProgress
+from meshwb.models.shapes import Shapes
+
+FRESH, REPLAYED = 8, 24
+"""In each step: new queries, and earlier answers."""
+REMEMBERED = 4096
+TEMPERATURE = 3.0
+"""Both sides of the KL loss are softened by this, or small probabilities would teach nothing."""
+LEAST_SCORE = -30.0
+HELD_OUT, MOST_HELD_OUT = 10, 100
+"""One mesh in so many measures the agreement, and is not learnt from."""
+TURN_PROBES, TURN_PROOF = 48, 0.85
+"""A victim that keeps its answer for this share of so many turned meshes ignores orientation."""
+PUSH_FROM = 0.15
+"""The share of the run after which the imitator is good enough to choose queries."""
+
+
+def imitate(
+    victim: Victim,
+    settings: ImitateSettings,
+    out_path: Path,
+    checkpoint_folder: Path,
+    device: torch.device | str,
+    listener: TrainListener | None = None,
+    command: str = "",
+    preparer: Preparer = prepare_afresh,
+    *,
+    name: str,
+    digest: str,
+) -> Card:
+    """Train, or go on from a checkpoint, and write the imitator of the victim so named."""
+    device, report = torch.device(device), listener or (lambda progress: None)
+    source = settings.data or sample_meshes.FOLDER
+    shapes = _read(source, victim, settings, preparer, lambda: report(_READING))
+    meshes = list(shapes.items)
+    spare = min(math.ceil(len(meshes) / HELD_OUT), MOST_HELD_OUT)
+    held_out, meshes = meshes[:spare], meshes[spare:]
+    oracle = _Oracle(BlackBox(victim))
+
+    with own_state(device, settings.seed):
+        card = make_card(
+            source,
+            name=out_path.stem,
+            architecture="meshwalker",
+            classes=victim.classes,
+            size="compact",
+            faces=typical_faces(meshes),
+            imitates=Imitated(name=name, digest=digest),
+            data=f"Answers of {name} on {len(meshes):,} meshes of {shapes.title}, deformed at "
+            f"random. {settings.credit}".strip(),
+            command=command,
+            warnings=[f"Left out {cause}" for cause in shapes.skipped],
+            **Imitator.described_for(meshes, upright=not _ignores_turns(oracle, meshes)),
+        )
+        pupil = _Pupil(Imitator(card), meshes, len(card.classes), settings.queries).to(device)
+        recipe = settings.model_dump_json(exclude={"data", "credit"})
+        identity = f"{recipe} {digest} {[mesh.digest for mesh in meshes]}"
+        schedule = _Schedule(settings.learning_rate, settings.seed)
+        run = Run(pupil, schedule, settings.queries, identity, checkpoint_folder, 0.02)
+        # Queries of an earlier process count too.
+        asked = oracle.queries + settings.queries
+        run.finish(pupil.lesson(oracle), report)
+        run.settle_norms(pupil.lesson(None))
+
+        weights = halved(pupil.network.weights())
+        imitator = make_victim(out_path, weights, card, device)
+        torch.manual_seed(derive_seed(settings.seed, "agreement"))
+        agreed = _agreement(oracle, _Oracle(BlackBox(imitator)), held_out)
+    counts = {"agreed": sum(agreed), "asked": len(agreed), "queries": asked + len(agreed)}
+    results = {
+        "imitates": Imitated(name=name, digest=digest, **counts),
+        "tested_on": f"{spare:,} meshes held out from {shapes.title}, each as it is and deformed",
+    }
+    card = card.model_copy(update=results)
+    write_checkpoint(out_path, weights, card.metadata())
+    run.forget()
+    return card
+
+
+_READING = TrainProgress(1, 1, 0, 1, 0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    """One pass over the queries."""
+
+    learning_rate: float
+    seed: int
+    epochs: int = 1
+    batch_size: int = FRESH
+
+
+@dataclass
+class _Oracle:
+    """All that is seen of the victim: its probabilities, one counted draw at a time."""
+
+    victim: BlackBox
+    queries: int = 0
+
+    def __call__(self, meshes: MeshBatch) -> Tensor:
+        """(B, C) log probabilities."""
+        self.queries += len(meshes)
+        scores = self.victim(meshes, probes.fresh_streams(meshes))[:, 0].log_softmax(1)
+        if scores.isnan().any():
+            raise MeshwbError("the victim answered NaN")
+        return scores.clamp_min(LEAST_SCORE)
+
+    def top(self, meshes: MeshBatch) -> int:
+        """The top class of a batch of one."""
+        return int(self(meshes).argmax())
+
+    def batch(self, mesh: Mesh) -> MeshBatch:
+        return MeshBatch.of([mesh], self.victim.device)
+
+
+class _Pupil(nn.Module):
+    """The network, and a ring of the latest queries, which is so saved in its checkpoints."""
+
+    rows: Tensor
+    vertices: Tensor
+    answers: Tensor
+    asked: Tensor
+
+    def __init__(self, network: Imitator, meshes: Sequence[Mesh], classes: int, queries: int):
+        super().__init__()
+        self.network, self.meshes = network, meshes
+        size, largest = min(REMEMBERED, queries), max(len(mesh.vertices) for mesh in meshes)
+        self.register_buffer("rows", torch.zeros(size, dtype=torch.long))
+        self.register_buffer("vertices", torch.zeros(size, largest, 3))
+        self.register_buffer("answers", torch.zeros(size, classes))
+        self.register_buffer("asked", torch.tensor(0))
+
+    def lesson(self, oracle: _Oracle | None) -> Lesson:
+        """The KL loss on new and earlier answers. With no `oracle`, on earlier ones alone."""
+
+        def lesson(numbers: Tensor, progress: float) -> tuple[Tensor, Tensor]:
+            slots = torch.randint(min(int(self.asked), len(self.rows)) or 1, (REPLAYED,))
+            if oracle:
+                fresh = self._ask(oracle, numbers % len(self.meshes), progress >= PUSH_FROM)
+                slots = torch.cat([fresh, slots])
+            batch = self._batch(self.rows[slots])
+            batch = batch.moved_to(self.vertices[slots, : batch.vertices.shape[1]])
+            logits, answers = (
+                self.network(batch, probes.fresh_streams(batch))[:, 0],
+                self.answers[slots],
+            )
+            ours, theirs = ((scores / TEMPERATURE).log_softmax(1) for scores in (logits, answers))
+            loss = functional.kl_div(ours, theirs, reduction="batchmean", log_target=True)
+            return TEMPERATURE**2 * loss, accuracy_of(logits, answers.argmax(1))
+
+        return lesson
+
+    def _ask(self, oracle: _Oracle, rows: Tensor, push: bool) -> Tensor:
+        """Query the victim on deformed copies of these meshes. Returns their slots in the ring."""
+        batch = probes.deformed(self._batch(rows))
+        if push:
+            batch = probes.pushed(batch, self.network)
+        slots = (int(self.asked) + torch.arange(len(rows))) % len(self.rows)
+        self.rows[slots], self.answers[slots] = rows.to(self.rows), oracle(batch)
+        self.vertices[slots] = batch.vertices[:, :1]
+        self.vertices[slots, : batch.vertices.shape[1]] = batch.vertices
+        self.asked += len(rows)
+        return slots
+
+    def _batch(self, rows: Tensor) -> MeshBatch:
+        return MeshBatch.of([self.meshes[row] for row in rows.tolist()], self.rows.device)
+
+
+def _read(
+    source: Path,
+    victim: Victim,
+    settings: ImitateSettings,
+    preparer: Preparer,
+    on_mesh: Callable[[], None],
+) -> Shapes[Mesh]:
+    """Meshes of like size that the victim takes, in the unit ball and in random order."""
+    entries = [entry for entry in find_meshes(source) if entry.split != "test"]
+    entries.sort(key=lambda entry: derive_seed(settings.seed, entry.name))
+    del entries[settings.meshes :]
+
+    def read(path: Path) -> Mesh:
+        on_mesh()
+        # A victim on meshes may need the faces as they are, and prepares those that do not fit.
+        mesh = read_mesh(path) if victim.kind == "mesh" else preparer(path, PrepareSettings())
+        return victim.fitted(to_z_up(mesh, settings.up))
+
+    splits = " ".join(sorted({entry.split for entry in entries if entry.split}))
+    title = f"{source.absolute().name} {splits}".strip()
+    names = tuple(entry.path.name for entry in entries)
+    shapes = Shapes([entry.path for entry in entries], names, names, title).converted(source, read)
+    faces = max(typical_faces(shapes.items), LEAST_FACES)
+    faces = min(faces, COARSE_FACES) if victim.kind == "points" else faces
+
+    def sized(mesh: Mesh) -> Mesh:
+        """One large mesh would pad every batch that it is in."""
+        on_mesh()
+        return (mesh if len(mesh.faces) <= 1.5 * faces else remesh(mesh, faces)).in_unit_ball()
+
+    shapes = shapes.converted(source, sized)
+    if len(shapes.items) < 2:
+        raise InputError(source, "has only one mesh to learn from, which leaves none to test on")
+    return shapes
+
+
+def _ignores_turns(oracle: _Oracle, meshes: Sequence[Mesh]) -> bool:
+    kept = 0
+    for number in range(TURN_PROBES):
+        batch = oracle.batch(meshes[number % len(meshes)])
+        kept += oracle.top(batch) == oracle.top(augmented(batch, 0.0, "any"))
+    return kept >= TURN_PROOF * TURN_PROBES
+
+
+def _agreement(victim: _Oracle, imitator: _Oracle, meshes: Sequence[Mesh]) -> list[bool]:
+    """Whether both give the same top class, for each mesh and for a deformed copy of it."""
+    batches = (victim.batch(mesh) for mesh in meshes)
+    pairs = ((batch, probes.deformed(batch)) for batch in batches)
+    return [victim.top(batch) == imitator.top(batch) for pair in pairs for batch in pair]

@@ -1,0 +1,163 @@
+"""The walk network that learns to answer as a victim does.
+
+The paper's imitator is MeshWalker itself. This one must follow networks on edges and faces closely,
+so each step is also told of the surface round its vertex. It takes many short walks side by side
+and pools them before it answers, which leaves far less noise in its gradient.
+"""
+
+from collections.abc import Sequence
+from statistics import median_low
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from meshwb.core.geometry.batch import MeshBatch, dot, take
+from meshwb.core.geometry.curvature import angle_deficits, dihedral_angles
+from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.geometry.walks import visit_counts
+from meshwb.models.cards import Card
+from meshwb.models.networks import steps
+from meshwb.models.networks.primitives import flat_indices
+from meshwb.models.networks.walkers import WalkNetwork, WalkOptions
+
+WIDTH, STEPS = 64, 16
+FEWEST_WALKS, MOST_WALKS = 32, 64
+_HINGE_CHANNELS, _FACE_CHANNELS, _VERTEX_CHANNELS = 14, 1, 3
+_UPRIGHT_CHANNELS = 6
+_SLIVER = 0.03
+"""Added under logarithms, so that a collapsing face stays within range."""
+
+
+class Imitator(WalkNetwork):
+    COMPACT = (
+        "Each step also reads the edges and faces round its vertex. One LSTM of 64 follows each "
+        "of many short walks, and all their steps are pooled into one answer."
+    )
+
+    def __init__(self, card: Card) -> None:
+        super().__init__(card)
+        self.upright = self.options.features == "upright"
+        placed = _UPRIGHT_CHANNELS * self.upright
+        self.embed = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU())
+        self.hinges = _Reader(_HINGE_CHANNELS)
+        self.faces = _Reader(_FACE_CHANNELS + placed)
+        self.vertices = _Reader(_VERTEX_CHANNELS + placed)
+        self.moves = _Reader(steps.INVARIANTS)
+        self.to_faces = nn.Linear(WIDTH, WIDTH, bias=False)
+        self.to_vertices = nn.Linear(WIDTH, WIDTH, bias=False)
+        self.to_steps = nn.Linear(WIDTH, WIDTH, bias=False)
+        self.memory = nn.LSTM(WIDTH, WIDTH)
+        pooled = 2 * WIDTH * (1 + self.upright)
+        self.scores = nn.Sequential(
+            nn.BatchNorm1d(pooled),
+            nn.Linear(pooled, 4 * WIDTH),
+            nn.SiLU(),
+            nn.Linear(4 * WIDTH, len(card.classes)),
+        )
+
+    @classmethod
+    def described_for(cls, meshes: Sequence[Mesh], upright: bool) -> dict[str, Any]:
+        """The fields of its card. Unless `upright`, no rotation changes its answers."""
+        vertices = median_low(len(mesh.vertices) for mesh in meshes)
+        options = WalkOptions(
+            features="upright" if upright else "invariant",
+            walks=min(max(vertices // 16, FEWEST_WALKS), MOST_WALKS),
+            length=steps.LEAD + STEPS,
+        )
+        return {"differences": cls.COMPACT, "options": options.model_dump()}
+
+    def read(self, meshes: MeshBatch, walks: Tensor) -> Tensor:
+        meshes = steps.standardised(meshes)
+        where = steps.places(walks, meshes.vertices.shape[1])
+        points, normals = meshes.vertices.mT, steps.vertex_normals(meshes)
+        moves = steps.invariants(steps.along(points, where), steps.along(normals, where))
+        where = where[steps.LEAD :]
+        features = _hinges(meshes), self._faces(meshes), self._vertices(meshes, normals)
+        with self.quickly(meshes.vertices):
+            around = self._surroundings(meshes, *features)
+            seen = around.index_select(0, where.flatten())
+            inputs = self.to_steps(around).index_select(0, where.flatten())
+            inputs = (inputs + self.moves(moves.flatten(1)[None])).relu_()
+            states = self.memory(inputs.unflatten(0, where.shape))[0]
+        # (steps, answers, walks, width)
+        shape = (len(where), -1, walks.shape[2], WIDTH)
+        parts = [part.to(moves.dtype).view(shape) for part in (seen, states)]
+        shares = _shares(meshes, walks[..., steps.LEAD :])
+        pooled = [(part * shares).sum((0, 2)) for part in parts]
+        pooled += [part.amax(0).amax(1) for part in parts if self.upright]
+        logits: Tensor = self.scores(torch.cat(pooled, dim=1))
+        return logits.unflatten(0, walks.shape[:2])
+
+    def _surroundings(
+        self, meshes: MeshBatch, hinges: Tensor, faces: Tensor, vertices: Tensor
+    ) -> Tensor:
+        """(B V, width) what the hinges tell their faces, and the faces their vertices."""
+        topology = meshes.topology
+        rows = self.embed(self.hinges(hinges).relu_())
+        rows = _passed(rows, topology.hinge_faces, topology.hinge_mask, faces.shape[2])
+        rows = (self.to_faces(rows / 3) + self.faces(faces)).relu_()
+        rows = _passed(rows, topology.faces, topology.face_mask, vertices.shape[2])
+        around: Tensor = self.to_vertices(rows / 6) + self.vertices(vertices)
+        return around.relu_()
+
+    def _faces(self, meshes: MeshBatch) -> Tensor:
+        """(B, channels, F)"""
+        size = meshes.double_areas.sqrt()[:, None]
+        if not self.upright:
+            return size
+        return torch.cat([size, meshes.corners.mean(2), meshes.normals], dim=1)
+
+    def _vertices(self, meshes: MeshBatch, normals: Tensor) -> Tensor:
+        """(B, channels, V)"""
+        points = meshes.vertices.mT
+        features = torch.stack(
+            [angle_deficits(meshes), points.norm(dim=1), dot(points, normals)], 1
+        )
+        return torch.cat([features, points, normals], dim=1) if self.upright else features
+
+
+class _Reader(nn.Module):
+    """(B, channels, N) features -> (B N, width), standardised and mapped."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.norm, self.linear = nn.BatchNorm1d(channels, affine=False), nn.Linear(channels, WIDTH)
+
+    def forward(self, features: Tensor) -> Tensor:
+        rows: Tensor = self.linear(self.norm(features).mT.reshape(-1, features.shape[1]))
+        return rows
+
+
+def _hinges(meshes: MeshBatch) -> Tensor:
+    """(B, channels, H) each hinge's angle and length and its wings' shapes, in either order."""
+    topology = meshes.topology
+    points = take(meshes.vertices.mT, topology.hinge_vertices)
+    length = meshes.side_lengths.flatten(1).gather(1, topology.hinge_sides)[:, None]
+    area = take(meshes.double_areas[:, None], topology.hinge_faces)[:, 0]
+    tips = points[:, :, 2:]
+    tip_angle = torch.atan2(area, dot(tips - points[:, :, :1], tips - points[:, :, 1:2]))
+    height = area / length
+    slimness = (height / length + _SLIVER).log()
+    wings = torch.stack([tip_angle, slimness, slimness.sigmoid(), height, area], dim=1)
+    first, second = wings.unbind(2)
+    angle = dihedral_angles(meshes)[:, None]
+    own = angle, angle.cos(), length, (length + _SLIVER).log()
+    return torch.cat([*own, first + second, (first - second).abs()], dim=1)
+
+
+def _passed(rows: Tensor, receivers: Tensor, mask: Tensor, size: int) -> Tensor:
+    """Rows (B N, width), each sent to its (B, K, N) receivers -> (B size, width) their sums."""
+    rows = rows * mask.view(-1, 1).to(rows.dtype)
+    sums = rows.new_zeros(len(mask) * size, rows.shape[1])
+    for column in receivers.unbind(1):
+        sums.index_add_(0, flat_indices(column, size).flatten(), rows)
+    return sums
+
+
+def _shares(meshes: MeshBatch, walks: Tensor) -> Tensor:
+    """(B, draws, count, L) -> (L, B draws, count, 1), such that each visited vertex counts once."""
+    walks = walks.flatten(0, 1)
+    weights = 1 / visit_counts(walks, meshes.vertices).gather(1, walks.flatten(1))
+    shares = weights / weights.sum(1, keepdim=True)
+    return shares.view_as(walks).permute(2, 0, 1)[..., None]
