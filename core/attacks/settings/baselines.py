@@ -56,7 +56,9 @@ KNN = Attack(
     summary="KNN: moves points and keeps them together, then rebuilds a mesh",
     knowledge="white-box",
     victims=("points",),
-    presets=published(KnnSettings(), "meshwb.core.attacks.knn:attack", coarsens=False),
+    presets=published(
+        KnnSettings(), "meshwb.core.attacks.knn:attack", typical_seconds=20, coarsens=False
+    ),
     moves_points=True,
 )
 

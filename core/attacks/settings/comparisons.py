@@ -4,12 +4,11 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from meshwb.core.attacks.recipes import Attack, Settings, published
+from meshwb.core.attacks.recipes import DEFAULT_PRESET, Attack, Recipe, Settings, published
+from meshwb.core.attacks.settings.walk import DescentSettings
 
 
-class GradientSettings(Settings):
-    l2: float = Field(default=0.3, ge=0, description="Budget for the L2 distance.")
-    steps: int = Field(default=40, ge=1, le=100_000, description="Steps.")
+class GradientSettings(DescentSettings):
     draws: int = Field(
         default=2, ge=1, le=64, description="Draws in a step, from a victim that is random."
     )
@@ -50,10 +49,25 @@ class NoiseSettings(Settings):
 
 
 GRADIENT = Attack(
-    summary="Projected gradient descent through the victim, within an L2 budget",
+    summary="Gradient descent through the victim, within an L2 budget",
     knowledge="white-box",
     victims=("points", "mesh"),
-    presets=published(GradientSettings(), "meshwb.core.attacks.gradient:attack", coarsens=False),
+    presets={
+        DEFAULT_PRESET: Recipe(
+            "The default walk's smooth descent; never adds a self-intersection",
+            GradientSettings(),
+            "meshwb.core.attacks.gradient:attack",
+            typical_seconds=0.5,
+            coarsens=False,
+        ),
+        "paper": Recipe(
+            "The same with plain gradients, as in the walk paper's comparison",
+            GradientSettings(smoothing=0, bend=0, flat_bend=0),
+            "meshwb.core.attacks.gradient:attack",
+            typical_seconds=0.5,
+            coarsens=False,
+        ),
+    },
 )
 
 SPECTRAL = Attack(
@@ -63,7 +77,8 @@ SPECTRAL = Attack(
     presets=published(
         SpectralSettings(),
         "meshwb.core.attacks.spectral:attack",
-        repeats=("steps", "rounds"),
+        repeats=("rounds",),
+        typical_seconds=1,
         coarsens=False,
     ),
 )
@@ -73,6 +88,10 @@ NOISE = Attack(
     knowledge="black-box",
     victims=("points", "mesh"),
     presets=published(
-        NoiseSettings(), "meshwb.core.attacks.noise:attack", repeats=(), coarsens=False
+        NoiseSettings(),
+        "meshwb.core.attacks.noise:attack",
+        repeats=(),
+        typical_seconds=0.3,
+        coarsens=False,
     ),
 )
