@@ -1,6 +1,6 @@
 """Training an imitator: a walk network that learns a victim from its probabilities alone.
 
-An attack needs the imitator's gradient to be right near each mesh, which answers on the clean meshes
+An attack needs the imitator's gradient to be right near each mesh, which answers on clean meshes
 cannot teach. So every query is a deformed mesh: stretched, warped, shaken, and often pushed the way
 that the imitator itself would attack, which shows it just where it is wrong. Answers are kept, and
 are learnt from several times.
@@ -25,7 +25,6 @@ from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.preparation import LEAST_FACES, PrepareSettings, to_z_up
 from meshwb.core.geometry.remesh import remesh
 from meshwb.core.seeds import derive_seed
-from meshwb.core.streams import Streams
 from meshwb.core.victims.own import BlackBox
 from meshwb.core.victims.protocol import Victim
 from meshwb.models import probes

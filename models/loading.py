@@ -15,6 +15,7 @@ from meshwb.models.cards import Card, read_card
 from meshwb.models.checkpoints import read_checkpoint
 from meshwb.models.layouts import Layout, listing, recognise
 from meshwb.models.networks.dgcnn import DGCNN
+from meshwb.models.networks.imitator import Imitator
 from meshwb.models.networks.layers import Network
 from meshwb.models.networks.pointnet import PointNet
 from meshwb.models.networks.pointnet2 import PointNet2
@@ -73,12 +74,14 @@ def restored(source: Path, tensors: Mapping[str, Tensor], card: Card) -> Network
             )
         else:
             network = untrained(card)
-    _check_fit(source, layout, tensors, network.weights())
+    check_fit(source, layout.title, tensors, network.weights())
     return network.load_weights(tensors)
 
 
 def untrained(card: Card) -> Network | MeshNetwork:
     """The network that a card describes, with weights from torch's generator."""
+    if card.imitates:
+        return Imitator(card)
     if card.kind == "mesh":
         return mesh_network(card.architecture)(card)
     if card.architecture == "dgcnn":
@@ -105,12 +108,10 @@ def class_count(source: Path, renamed: Mapping[str, Tensor]) -> int:
     )
 
 
-def _check_fit(
-    source: Path,
-    layout: Layout,
-    tensors: Mapping[str, Tensor],
-    own: Mapping[str, Tensor],
+def check_fit(
+    source: Path, title: str, tensors: Mapping[str, Tensor], own: Mapping[str, Tensor]
 ) -> None:
+    """Refuse `tensors` that cannot take the place of a network's `own`."""
     found, wanted = shapes_of(tensors), shapes_of(own)
     faults = {
         "lacks {}": {key: shape for key, shape in wanted.items() if key not in found},
@@ -125,7 +126,7 @@ def _check_fit(
         },
     }
     if causes := [words.format(listing(keys)) for words, keys in faults.items() if keys]:
-        raise InputError(source, f"looks like a {layout.title}, but {', and '.join(causes)}")
+        raise InputError(source, f"looks like a {title}, but {', and '.join(causes)}")
 
 
 def _sound(key: str, tensor: Tensor, own: Tensor) -> bool:

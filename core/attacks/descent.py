@@ -9,7 +9,6 @@ The shift has a direction and a size, which are found apart:
   past it. It never passes the budget.
 """
 
-import math
 from collections.abc import Callable
 
 import torch

@@ -20,7 +20,7 @@ JUMP = 0.01
 
 
 def draw_walks(meshes: MeshBatch, streams: Streams, count: int, length: int) -> Tensor:
-    """(B, count, length) long: the vertices of each walk. Only the faces and streams decide them."""
+    """(B, count, length) the vertices of each walk, which faces and streams alone decide."""
     topology = meshes.topology
     walks = _walk_all(
         topology.faces.cpu().contiguous().numpy(),
