@@ -57,6 +57,9 @@ class DupNetSettings(SorSettings):
     weights: Weights | None = Field(
         default=None, description="A PU-Net: one that you trained, or the public checkpoint."
     )
+    ratio: int = Field(
+        default=1, ge=1, le=4, description="New points that the victim is given for each old one."
+    )
 
 
 class IfDefenseSettings(SorSettings):

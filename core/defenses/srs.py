@@ -6,6 +6,7 @@ from torch import Tensor
 
 from meshwb.core.defenses.registry import SrsSettings
 from meshwb.core.geometry.batch import take
+from meshwb.core.geometry.sampling import subsets
 from meshwb.core.streams import Streams
 
 
@@ -16,4 +17,4 @@ class Srs:
     def __call__(self, clouds: Tensor, streams: Streams, exact: bool) -> Tensor:
         size = clouds.shape[1]
         kept = max(2, size - round(self.settings.drop * size))
-        return take(clouds.mT, streams.uniform(size).argsort(dim=1, stable=True)[:, :kept]).mT
+        return take(clouds.mT, subsets(streams, size, 1, kept)[:, 0]).mT

@@ -113,5 +113,4 @@ class PointCloudVictim:
 def _for_each_cloud(streams: Streams | None, clouds: Tensor) -> Streams:
     if streams is None:
         return Streams.of([0] * len(clouds), "defence", clouds.device)
-    high, low = (streams.uniform(2, len(clouds) // len(streams.seeds)) * 2**24).long().unbind(1)
-    return Streams((high << 24 | low).flatten())
+    return streams.spawn(len(clouds) // len(streams.seeds))

@@ -1,13 +1,32 @@
 """From a defence's name to a defended victim."""
 
 from dataclasses import replace
+from pathlib import Path
 
-from meshwb.core.defenses.registry import DefenseSettings, SorSettings, SrsSettings, parse_defense
+import torch
+
+from meshwb.core.defenses.dup_net import DupNet
+from meshwb.core.defenses.if_defense import IfDefense
+from meshwb.core.defenses.registry import (
+    DefenseSettings,
+    DupNetSettings,
+    IfDefenseSettings,
+    SorSettings,
+    SrsSettings,
+    parse_defense,
+)
 from meshwb.core.defenses.sor import Sor
 from meshwb.core.defenses.srs import Srs
 from meshwb.core.errors import InputError
 from meshwb.core.victims.points import Defense, PointCloudVictim
 from meshwb.core.victims.protocol import Victim
+from meshwb.models.checkpoints import read_checkpoint
+from meshwb.models.defenses.cards import shipped_weights
+from meshwb.models.defenses.convonet import ConvONet
+from meshwb.models.defenses.pu_net import COMPACT, PUBLISHED, PUNet
+from meshwb.models.defenses.recipes import DefenseArchitecture
+from meshwb.models.layouts import listing
+from meshwb.models.loading import check_fit, shapes_of
 
 
 def defended(victim: Victim, defense: str | Defense) -> PointCloudVictim:
@@ -15,13 +34,37 @@ def defended(victim: Victim, defense: str | Defense) -> PointCloudVictim:
     if not isinstance(victim, PointCloudVictim):
         raise InputError("defense", "works on point clouds, and this victim takes meshes")
     if isinstance(defense, str):
-        defense = _built(parse_defense(defense))
+        defense = _built(parse_defense(defense), victim.device)
     return replace(victim, defense=defense)
 
 
-def _built(settings: DefenseSettings) -> Defense:
-    if type(settings) is SorSettings:
-        return Sor(settings)
-    if isinstance(settings, SrsSettings):
-        return Srs(settings)
-    raise InputError("defense", f"{settings.name} has no network yet")
+def load_network(architecture: DefenseArchitecture, path: Path | None = None) -> PUNet | ConvONet:
+    """The shipped network, or that of a file: ours, or a PU-Net as its authors publish it."""
+    path = path or shipped_weights(architecture)
+    tensors, stated = read_checkpoint(path)
+    tensors = {key.removeprefix("module."): tensor for key, tensor in tensors.items()}
+    with torch.random.fork_rng([]):
+        if architecture == "pu-net":
+            network: PUNet | ConvONet = PUNet(COMPACT if "architecture" in stated else PUBLISHED)
+        else:
+            network = ConvONet()
+    own = network.weights()
+    if not own.keys() & tensors.keys() or stated.get("architecture", architecture) != architecture:
+        raise InputError(path, f"is no {architecture}. It holds {listing(shapes_of(tensors))}")
+    check_fit(path, architecture, tensors, own)
+    for key, tensor in own.items():
+        tensor.copy_(tensors[key])
+    return network.frozen()
+
+
+def _built(settings: DefenseSettings, device: torch.device) -> Defense:
+    match settings:
+        case DupNetSettings():
+            return DupNet(settings, load_network("pu-net", settings.weights).to(device))
+        case IfDefenseSettings():
+            return IfDefense(settings, load_network("convonet", settings.weights).to(device))
+        case SorSettings():
+            return Sor(settings)
+        case _:
+            assert isinstance(settings, SrsSettings)
+            return Srs(settings)

@@ -1,0 +1,86 @@
+"""IF-Defense (Wu and others, 2020): infer the solid behind a cloud, and move points onto it.
+
+This is its optimising variant. It departs from the authors' code in four ways:
+
+- The cloud is centred on its box, not its mean, so that the clamp cuts off no table's legs.
+- The network sees all the points that are no outliers, not 600 of them.
+- Neighbours are found every few steps, not at each.
+- Fewer steps than 201 start larger, and end at the published rate. With 201, all are as published.
+
+An attack's gradient goes straight through the steps, to the point that each new one started from.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from meshwb.core.defenses.registry import IfDefenseSettings
+from meshwb.core.defenses.sor import inliers, refilled
+from meshwb.core.geometry.batch import TINY, take
+from meshwb.core.geometry.neighbours import nearest_others
+from meshwb.core.streams import Streams
+
+Field = Callable[[Tensor], Tensor]
+"""(B, Q, 3) places -> (B, Q) the log odds that each is inside its solid."""
+Occupancy = Callable[[Tensor], Field]
+"""From clouds (B, N, 3) whose boxes are centred and `SIDE` long, to their solids."""
+
+SIDE, JITTER, LEVEL = 0.9, 0.01, 0.2
+PUBLISHED_STEPS, PUBLISHED_RATE, LARGEST_RATE = 201, 0.001, 0.01
+REPULSION, NEIGHBOURS, REACH, WIDTH = 500.0, 5, 0.07, 0.03
+SEARCH_EVERY = 8
+ROUGH_STEPS = 8
+
+
+@dataclass(frozen=True)
+class IfDefense:
+    settings: IfDefenseSettings
+    occupancy: Occupancy
+
+    def __call__(self, clouds: Tensor, streams: Streams, exact: bool) -> Tensor:
+        kept, size = inliers(clouds, self.settings), clouds.shape[1]
+        clouds = refilled(clouds, kept, streams)
+        origins = take(clouds.mT, (streams.uniform(size) * kept.sum(1, keepdim=True)).long()).mT
+        with torch.no_grad():
+            centre, scale = frame(clouds)
+            field = self.occupancy((clouds - centre) * scale)
+            start = (origins - centre) * scale + JITTER * streams.normal(size, 3)
+            steps = self.settings.steps if exact else min(self.settings.steps, ROUGH_STEPS)
+            restored = _restored(start.clamp(-SIDE / 2, SIDE / 2), field, steps) / scale + centre
+        return restored + (origins - origins.detach())
+
+
+def frame(clouds: Tensor) -> tuple[Tensor, Tensor]:
+    """(B, N, 3) -> the centre (B, 1, 3) of each box, and the scale (B, 1, 1) to make it `SIDE`."""
+    low, high = clouds.aminmax(dim=1, keepdim=True)
+    return (low + high) / 2, SIDE / ((high - low).amax(2, keepdim=True) + TINY)
+
+
+@torch.enable_grad()
+def _restored(points: Tensor, field: Field, steps: int) -> Tensor:
+    """(B, N, 3) moved by Adam to where the occupancy is `LEVEL`, and away from each other."""
+    points = points.contiguous().requires_grad_()
+    optimiser = torch.optim.Adam([points], fused=True)
+    for step, rate in enumerate(_rates(steps)):
+        if step % SEARCH_EVERY == 0:
+            neighbours = nearest_others(points, NEIGHBOURS)
+        odds = field(points)
+        misfit = functional.softplus(odds) - LEVEL * odds
+        offsets = take(points.mT, neighbours) - points.mT[..., None]
+        squares = offsets.square().sum(1).clamp_min(1e-12)
+        crowding = (REACH - squares.sqrt()) * torch.exp(squares * -(WIDTH**-2))
+        loss = misfit.sum() + REPULSION * crowding.mean((1, 2)).sum()
+        optimiser.zero_grad()
+        torch.autograd.backward(loss, inputs=[points])
+        optimiser.param_groups[0]["lr"] = rate
+        optimiser.step()
+    return points.detach()
+
+
+def _rates(steps: int) -> list[float]:
+    """They fall evenly to the published rate, and carry a point as far as the published steps."""
+    first = PUBLISHED_RATE * max(2 * PUBLISHED_STEPS / steps - 1, 1)
+    return torch.linspace(min(first, LARGEST_RATE), PUBLISHED_RATE, steps).tolist()

@@ -1,0 +1,126 @@
+"""PU-Net (Yu, Li, Fu, Cohen-Or and Heng, 2018), stored in the key layout of Wuziyi616/IF-Defense.
+
+Farthest-point sampling starts at point 0, not at random: DUP-Net has shuffled the cloud.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from meshwb.core.geometry.neighbours import nearest
+from meshwb.models.networks.layers import Layer, Network
+from meshwb.models.networks.pointnet2 import Abstraction
+from meshwb.models.networks.primitives import ball_members, farthest_points, take
+
+BRANCHES = 4
+_MAGNIFICATION = 10.0
+"""A local network works in units this much smaller, in which its offsets are near 1."""
+
+
+@dataclass(frozen=True)
+class Design:
+    levels: tuple[tuple[int, float, tuple[int, int, int]], ...]
+    """Points for each centre, radius and widths. Each level groups the centres of the last."""
+    members: int
+    spread: int
+    """The width of a coarse level's features, once they are spread over the points."""
+    branch: tuple[int, int]
+    last: int
+    local: bool
+    """Whether it sees only offsets, and gives each new point as an offset from an old one."""
+
+
+PUBLISHED = Design(
+    levels=(
+        (1, 0.05, (32, 32, 64)),
+        (2, 0.1, (64, 64, 128)),
+        (2, 0.2, (128, 128, 256)),
+        (2, 0.3, (256, 256, 512)),
+    ),
+    members=32,
+    spread=64,
+    branch=(256, 128),
+    last=64,
+    local=False,
+)
+COMPACT = Design(
+    levels=((1, 0.14, (32, 32, 64)), (8, 0.22, (32, 32, 64)), (4, 0.45, (64, 64, 64))),
+    members=16,
+    spread=16,
+    branch=(64, 32),
+    last=32,
+    local=True,
+)
+
+
+def _layers(scope: str, *widths: int, slope: float = 0) -> list[Layer]:
+    return [
+        Layer(*sizes, f"{scope}.layer{number}.conv", kernel_axes=2, slope=slope)
+        for number, sizes in enumerate(pairwise(widths))
+    ]
+
+
+class PUNet(Network):
+    """Features of balls of several sizes at each point, from which each branch makes a new one."""
+
+    def __init__(self, design: Design = COMPACT) -> None:
+        super().__init__()
+        self.design = design
+        found = [widths[-1] for _, _, widths in design.levels]
+        self.levels = [
+            Abstraction(*_layers(f"SA_modules.{number}.mlps.0", 3 + inputs, *widths))
+            for number, (inputs, (_, _, widths)) in enumerate(
+                zip([0, *found[:-1]], design.levels, strict=True)
+            )
+        ]
+        self.spreaders = [
+            _layers(f"FP_Modules.{number}.mlp", inputs, design.spread)[0]
+            for number, inputs in enumerate(found[1:])
+        ]
+        joined = (0 if design.local else 3) + found[0] + design.spread * len(self.spreaders)
+        self.branches = [
+            nn.Sequential(*_layers(f"FC_Modules.{number}", joined, *design.branch))
+            for number in range(BRANCHES)
+        ]
+        self.parts = nn.ModuleList([*self.levels, *self.spreaders, *self.branches])
+        (hidden,) = _layers("pcd_layer.0", design.branch[-1], design.last)
+        (place,) = _layers("pcd_layer.1", design.last, 3, slope=1)
+        self.head = nn.Sequential(hidden, place)
+        for layer in self._layers():
+            nn.init.kaiming_normal_(layer.weight)
+        nn.init.normal_(place.weight, std=0.003)
+        nn.init.zeros_(place.bias)
+
+    def forward(self, clouds: Tensor, exact: bool = True) -> Tensor:
+        """(B, N, 3) -> (B, BRANCHES, N, 3)"""
+        local = self.design.local
+        scale = _MAGNIFICATION if local else 1.0
+        points = rows = clouds * scale
+        found = []
+        for level, (share, radius, _) in zip(self.levels, self.design.levels, strict=True):
+            places = rows[:, :, :3]
+            if local and share == 1:
+                chosen = torch.arange(rows.shape[1], device=rows.device).expand(len(rows), -1)
+            else:
+                chosen = farthest_points(places, max(1, rows.shape[1] // share))
+            members = ball_members(places, chosen, radius * scale, self.design.members)
+            rows = level.of_balls(rows, take(places, chosen), members, exact)
+            found.append(rows)
+        # As published, the first level's features stay in the order of its farthest points.
+        features = [*([] if local else [points]), found[0][:, :, 3:]]
+        for spreader, rows in zip(self.spreaders, found[1:], strict=True):
+            features.append(spreader(_interpolated(rows, points)))
+        joined = torch.cat(features, dim=2)
+        made: Tensor = self.head(torch.stack([branch(joined) for branch in self.branches], dim=1))
+        return clouds[:, None] + made / scale if local else made
+
+
+def _interpolated(rows: Tensor, points: Tensor) -> Tensor:
+    """(B, S, 3 + C) centres with features, (B, N, 3) -> (B, N, C), from the three nearest."""
+    centres, features = rows[:, :, :3], rows[:, :, 3:]
+    near = nearest(points, centres, 3)
+    weights = 1 / ((take(centres, near) - points[:, :, None]).square().sum(3) + 1e-8)
+    weights = weights / weights.sum(2, keepdim=True)
+    return (take(features, near) * weights[..., None]).sum(2)

@@ -1,0 +1,97 @@
+"""Training the network of DUP-Net or of IF-Defense, in a run that can stop and go on."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from meshwb.core.data.datasets import find_meshes
+from meshwb.core.data.files import read_mesh
+from meshwb.core.errors import InputError
+from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.geometry.preparation import PrepareSettings
+from meshwb.core.seeds import derive_seed
+from meshwb.models.checkpoints import write_checkpoint
+from meshwb.models.defenses import lessons
+from meshwb.models.defenses.cards import DIFFERENCES, DefenseCard
+from meshwb.models.defenses.convonet import ConvONet
+from meshwb.models.defenses.pu_net import PUNet
+from meshwb.models.defenses.recipes import DefenseTrainSettings
+from meshwb.models.defenses.scenes import scene
+from meshwb.models.learning import Run, halved, own_state
+from meshwb.models.meshes import Preparer, prepare_afresh
+from meshwb.models.recipes import TrainListener, TrainProgress
+from meshwb.models.shapes import Shapes, from_entries
+
+HELD_OUT = 20
+"""One mesh in this many only measures the finished network."""
+WEIGHT_DECAY = 0.01
+
+
+def train_defense(
+    settings: DefenseTrainSettings,
+    out_path: Path,
+    checkpoint_folder: Path,
+    device: torch.device | str,
+    listener: TrainListener | None = None,
+    command: str = "",
+    preparer: Preparer = prepare_afresh,
+) -> DefenseCard:
+    """Train, or go on from the checkpoint in `checkpoint_folder`, and write the network."""
+    device, report = torch.device(device), listener or (lambda progress: None)
+    reading = TrainProgress(1, settings.epochs, 0, settings.epochs, 0.0, 0.0)
+    shapes = _solids(settings.data, preparer, lambda: report(reading))
+    training = [mesh for row, mesh in enumerate(shapes.items) if row % HELD_OUT != 1]
+    held_out = shapes.items[1::HELD_OUT]
+    upsamples = settings.architecture == "pu-net"
+
+    with own_state(device, settings.seed):
+        network = (PUNet() if upsamples else ConvONet()).to(device)
+        marked = lessons.upsampling if upsamples else lessons.occupancy
+
+        def lesson(rows: Tensor, progress: float) -> tuple[Tensor, Tensor]:
+            rng = np.random.default_rng(int(torch.randint(2**62, ())))
+            solids = [scene(training[row], training, rng) for row in rows.tolist()]
+            return marked(network, solids, rng)
+
+        recipe = settings.model_dump_json(exclude={"data", "credit"})
+        identity = f"{recipe} {[mesh.digest for mesh in training]}"
+        run = Run(network, settings, len(training), identity, checkpoint_folder, WEIGHT_DECAY)
+        run.finish(lesson, report)
+
+    rng = np.random.default_rng(derive_seed(settings.seed, "held out"))
+    with torch.no_grad():
+        marks = [float(marked(network.eval(), [mesh], rng)[1]) for mesh in held_out]
+    card = DefenseCard(
+        architecture=settings.architecture,
+        differences=DIFFERENCES[settings.architecture],
+        data=f"{len(training):,} meshes of {shapes.title}. {settings.credit}".strip(),
+        command=command,
+        accuracy=float(np.mean(marks)),
+        held_out=len(held_out),
+        warnings=tuple(f"Left out {cause}" for cause in shapes.skipped),
+    )
+    write_checkpoint(out_path, halved(network.weights()), card.metadata())
+    run.forget()
+    return card
+
+
+def _solids(data: Path, preparer: Preparer, on_mesh: Callable[[], None]) -> Shapes[Mesh]:
+    """Closed meshes in the unit ball. A test split is left out, since it judges the defence."""
+
+    def read(path: Path) -> Mesh:
+        on_mesh()
+        mesh = read_mesh(path)
+        if not (mesh.watertight and 0 < mesh.area < math.inf):
+            mesh = preparer(path, PrepareSettings())
+        return mesh.in_unit_ball()
+
+    entries = [replace(entry, label="") for entry in find_meshes(data) if entry.split != "test"]
+    shapes = from_entries(data, entries, read)
+    if len(shapes.items) < 2:
+        raise InputError(data, "has one usable mesh, which leaves none to test on")
+    return shapes
