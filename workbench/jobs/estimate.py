@@ -29,19 +29,26 @@ JUDGING, SWEEPING, QUERY = 0.4, 0.6, 0.03
 
 def estimate_seconds(workspace: Workspace, specs: Sequence[Planned], meshes: int) -> float | None:
     """The time for all of `specs`, or None if there is nothing to go by for one of them."""
+    times = estimate_each(workspace, [(spec, meshes) for spec in specs])
+    return None if None in times else sum(filter(None, times))
+
+
+def estimate_each(workspace: Workspace, work: Sequence[tuple[Planned, int]]) -> list[float | None]:
+    """The time for each specification on so many meshes, where there is anything to go by."""
     timed: dict[tuple[object, ...], list[Run]] = {}
     condition = "kind NOT IN ('survey', 'prepare') AND seconds > 0 AND done > refused + failed"
     for run in select_runs(workspace, f"{condition} ORDER BY id DESC LIMIT ?", RECENT_RUNS):
         timed.setdefault(_kinship(run.spec.kind, run.spec.flat()), []).append(run)
-    total = longest = 0.0
-    for spec in specs:
+
+    def seconds(spec: Planned, meshes: int) -> float | None:
         past = timed.get(_kinship(spec.kind, spec.flat()))
         if not (pace := _timed_pace(spec, past) if past else _typical_pace(workspace, spec)):
             return None
         each, parallel = pace
-        total += each if isinstance(spec, TrainSpec | ImitateSpec) else each * meshes / parallel
-        longest = max(longest, each)
-    return max(total, longest)
+        items = 1 if isinstance(spec, TrainSpec | ImitateSpec) else meshes
+        return each * max(items / parallel, min(items, 1))
+
+    return [seconds(*pair) for pair in work]
 
 
 def _kinship(kind: str, flat: Mapping[str, Any]) -> tuple[object, ...]:

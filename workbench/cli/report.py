@@ -1,0 +1,117 @@
+"""`report`: tables and figures of runs or of a study."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from meshwb.core.errors import InputError
+from meshwb.workbench.cli.common import (
+    JsonOption,
+    WorkspaceOption,
+    open_workspace,
+    out,
+    plain,
+    print_json,
+    print_table,
+    say,
+)
+from meshwb.workbench.reports.formats.spreadsheet import lines_of
+from meshwb.workbench.reports.formats.text import cell_line, note_line
+from meshwb.workbench.reports.report import Report, names_runs, report_on_runs
+from meshwb.workbench.reports.saving import (
+    Format,
+    destination,
+    report_text,
+    write_figures,
+    write_report,
+)
+from meshwb.workbench.reports.tables import Table
+from meshwb.workbench.studies.catalogue import find_studies
+from meshwb.workbench.studies.running import report_on_studies
+from meshwb.workbench.workspace.store import Workspace
+
+QuickOption = Annotated[bool, typer.Option("--quick", help="A study's quick size, for a laptop.")]
+FormatOption = Annotated[
+    Format | None,
+    typer.Option("--format", case_sensitive=False, help="Default: what --out's suffix tells."),
+]
+OutOption = Annotated[
+    Path | None, typer.Option("--out", metavar="PATH", help="The report's file, or its folder.")
+]
+FiguresOption = Annotated[
+    Path | None,
+    typer.Option("--figures", metavar="DIR", help="Also write each figure, as PDF and PNG."),
+]
+
+
+def report(
+    ctx: typer.Context,
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="RUN",
+            help="Ids, ranges such as 3-7, 'last' or 'all'; or else studies, by file or name.",
+        ),
+    ] = None,
+    form: FormatOption = None,
+    file: OutOption = None,
+    figures: FiguresOption = None,
+    quick: QuickOption = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make tables and figures, with counts, intervals, paired comparisons and provenance."""
+    here, names = open_workspace(ctx, workspace), names or ["last"]
+    target = destination(file, form) if file else None
+    studies = [s for name in names if not names_runs(name) for s in find_studies(name, quick)]
+    if studies and any(map(names_runs, names)):
+        raise InputError(" ".join(names), "report on runs or on studies, not on both at once")
+    reports = report_on_studies(here, studies) if studies else [report_on_runs(here, names)]
+    hand_over(here, reports, target, form, figures, as_json)
+    if as_json:
+        print_json({"lines": [line for each in reports for line in lines_of(each)]})
+
+
+def hand_over(
+    workspace: Workspace,
+    reports: Sequence[Report],
+    target: tuple[Path, Format] | None,
+    form: Format | None,
+    figures: Path | None,
+    as_json: bool,
+) -> None:
+    """Write what was asked for. With no file, the output gets the format, or else plain tables."""
+    if target:
+        write_report(workspace, reports, *target)
+        say(f"Wrote {target[0]}")
+    elif form and not as_json:
+        print(report_text(workspace, reports, form), end="")
+    if figures:
+        count = len(write_figures(workspace, reports, figures)) // 2
+        say(f"Wrote {count} figure{'s' * (count != 1)} to {figures}, as PDF and PNG")
+    for each in reports:
+        for table in each.results:
+            if not (target or form or as_json):
+                _print(table)
+            elif flags := sum(note.is_flag for note in table.notes):
+                say(f"{table.title}: {flags} flagged as missing or not comparable", "yellow")
+        for warning in each.warnings:
+            say(warning, "yellow")
+
+
+def _print(table: Table) -> None:
+    """Each group of columns under the last, so that a wide table fits a terminal."""
+    out.print(plain(table.title), style="bold")
+    start = 0
+    for group, count in table.groups or [("", len(table.columns))]:
+        span = slice(start, start := start + count)
+        rows = [[*row.labels, *map(cell_line, row.cells[span])] for row in table.rows]
+        out.print(plain(group))
+        titles = [*table.stubs, *(column.title for column in table.columns[span])]
+        print_table(titles, (row for row in rows if any(row[len(table.stubs) :])))
+    print()
+    for note in table.notes:
+        out.print(plain(note_line(note)), style="yellow" if note.is_flag else "dim")
+    print()

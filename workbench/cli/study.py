@@ -1,0 +1,154 @@
+"""`study`: a grid of runs from one file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from meshwb.core.errors import InputError
+from meshwb.workbench.cli.common import (
+    FAILED,
+    DetachOption,
+    JsonOption,
+    WorkspaceOption,
+    open_workspace,
+    print_json,
+    print_table,
+    say,
+)
+from meshwb.workbench.cli.following import follow
+from meshwb.workbench.cli.report import (
+    FiguresOption,
+    FormatOption,
+    OutOption,
+    QuickOption,
+    hand_over,
+)
+from meshwb.workbench.cli.results import run_document
+from meshwb.workbench.jobs.awaited import expect, note_reported
+from meshwb.workbench.jobs.estimate import duration
+from meshwb.workbench.jobs.queue import Run, get_run
+from meshwb.workbench.reports.saving import destination
+from meshwb.workbench.studies.catalogue import copy_study, find_studies, shipped
+from meshwb.workbench.studies.running import (
+    Step,
+    StudyPlan,
+    plan_studies,
+    queue_studies,
+    report_on_studies,
+)
+
+
+def study(
+    ctx: typer.Context,
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="STUDY",
+            help="TOML files, shipped studies, or iso or walks for all of a paper's. "
+            "With none, list those that are shipped.",
+        ),
+    ] = None,
+    quick: QuickOption = False,
+    only_plan: Annotated[
+        bool, typer.Option("--plan", help="Queue nothing: show what is missing, and its time.")
+    ] = False,
+    copy: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Queue nothing: copy the file, to edit it.")
+    ] = None,
+    device: Annotated[str | None, typer.Option(help="In place of the study's own.")] = None,
+    form: FormatOption = None,
+    file: OutOption = None,
+    figures: FiguresOption = None,
+    detach: DetachOption = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run what a study still lacks, and show its tables."""
+    if not names:
+        _list_shipped(as_json)
+        return
+    studies = [each for name in names for each in find_studies(name, quick)]
+    if copy:
+        copies = [copy_study(each, copy) for each in studies]
+        print_json(copies) if as_json else print_table(None, ([path] for path in copies))
+        return
+    if detach and (file or form or figures):
+        raise InputError("--detach", "returns before there is a report: `meshwb report` makes it")
+    here, target = open_workspace(ctx, workspace), destination(file, form) if file else None
+    plans = plan_studies(here, studies, device)
+    steps = [step for plan in plans for step in plan.steps]
+    if not as_json and (only_plan or not (form and not file)):
+        _print_plans(plans, everything=only_plan)
+    say(_size(steps))
+    document: dict[str, Any] = {"studies": [_plan_document(plan) for plan in plans]}
+    runs: list[Run] = []
+    if not only_plan:
+        new, unfinished = queue_studies(here, plans)
+        expect(here, new)
+        runs = [get_run(here, run) for run in unfinished] if detach else follow(here, unfinished)
+        document |= {"queued": new, "runs": [run_document(run) for run in runs]}
+        _tell_of(runs)
+    whole = True
+    if not (only_plan or detach):
+        reports = report_on_studies(here, studies)
+        hand_over(here, reports, target, form, figures, as_json)
+        whole = all(each.whole for each in reports)
+        for run in runs:
+            note_reported(here, run)
+    if as_json:
+        print_json(document)
+    raise typer.Exit(0 if whole else FAILED)
+
+
+def _list_shipped(as_json: bool) -> None:
+    titles = {name: find_studies(name)[0].title for name in shipped()}
+    if as_json:
+        print_json([{"name": name, "title": title} for name, title in titles.items()])
+    else:
+        print_table(["STUDY", "TITLE"], titles.items())
+
+
+def _print_plans(plans: Sequence[StudyPlan], everything: bool) -> None:
+    for plan in plans:
+        rows = [
+            (s.title, len(s.arm.entries), s.done, s.to_queue, duration(s.seconds or None))
+            for s in plan.steps
+            if everything or s.to_queue
+        ]
+        if rows:
+            print_table([plan.study.title, "MESHES", "DONE", "TO QUEUE", "TIME"], rows)
+            print()
+
+
+def _size(steps: Sequence[Step]) -> str:
+    total, done = sum(len(step.arm.entries) for step in steps), sum(step.done for step in steps)
+    wanted = [step for step in steps if step.to_queue]
+    size = f"{total:,} results: {done:,} done, {sum(step.to_queue for step in wanted):,} to queue"
+    if seconds := sum(step.seconds or 0 for step in wanted):
+        size += f", about {duration(max(seconds, 1))}"
+    if untimed := sum(step.to_queue for step in wanted if step.seconds is None):
+        size += f" (nothing tells the time of {untimed:,} of them)"
+    return size
+
+
+def _plan_document(plan: StudyPlan) -> dict[str, Any]:
+    steps = [
+        {"title": step.title, "meshes": len(step.arm.entries), "done": step.done}
+        | {"to_queue": step.to_queue, "seconds": step.seconds, "factors": dict(step.arm.factors)}
+        for step in plan.steps
+    ]
+    return {"study": plan.study.reference, "quick": plan.study.quick, "steps": steps}
+
+
+def _tell_of(runs: Sequence[Run]) -> None:
+    for run in runs:
+        if run.error:
+            say(f"Run {run.id} stopped: {run.error}", "red")
+        elif lost := run.failed + run.refused:
+            say(
+                f"Run {run.id}: {lost} failed or refused; `meshwb results {run.id}` says why", "red"
+            )
+        elif run.state == "paused":
+            say(f"Run {run.id} is paused: `meshwb resume {run.id}` lets it go on", "yellow")

@@ -1,0 +1,99 @@
+"""What became of every mesh, and where every run came from."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from meshwb.core.errors import MeshwbError
+from meshwb.workbench.jobs.forms import command_of
+from meshwb.workbench.jobs.queue import Run
+from meshwb.workbench.jobs.spec import as_text
+from meshwb.workbench.reports import flags
+from meshwb.workbench.reports.factors import TITLES
+from meshwb.workbench.reports.grids import Grid
+from meshwb.workbench.reports.metrics import METRICS, estimate
+from meshwb.workbench.reports.series import Record, Series, result_of
+from meshwb.workbench.reports.tables import Cell, Column, Note, Row, Table, measured_cells
+from meshwb.workbench.workspace.store import Workspace
+from meshwb.workbench.workspace.victims import find_victim
+
+_STATES = {
+    "Fooled": ("fooled",),
+    "Not fooled": ("not fooled",),
+    "Already wrong": ("misclassified",),
+    "Skipped": ("skipped",),
+    "Refused": ("refused",),
+    "Failed": ("failed",),
+    "To do": ("pending", "running", "not queued"),
+}
+_SHOWN = [METRICS["clean_accuracy"], METRICS["new_crossings"]]
+
+
+@dataclass(frozen=True)
+class Origin:
+    run: int
+    facts: dict[str, str]
+    """By title: what it takes to get the run's results again."""
+
+
+def counts_table(series: Sequence[Series]) -> Table:
+    grid, rows = Grid.of(series, ("method",), ()), []
+    for row in grid.rows:
+        group = grid.at(row, ())
+        states = flags.counts(group)
+        counts = [states.total(), *(sum(states[s] for s in named) for named in _STATES.values())]
+        texts = [" ".join(map(str, Cell(series=group).runs)), *map(str, counts)]
+        shares = measured_cells(group, _SHOWN, [estimate(group, metric) for metric in _SHOWN])
+        rows.append(Row(row, (*(Cell(text, series=group) for text in texts), *shares)))
+    columns = [Column("", title) for title in ("Runs", "Meshes", *_STATES)]
+    note = Note(
+        "Meshes count once for each seed. Already wrong: before the attack. Skipped: of the "
+        "target's own class. Refused: unreadable, or unfit for the victim. Clean accuracy is under "
+        f"the defence or transformation. Crossing: {_SHOWN[1].meaning.lower()}"
+    )
+    return Table(
+        "Every mesh accounted for",
+        tuple(TITLES.get(name, name) for name in grid.row_factors),
+        (*columns, *(Column("", metric.heading, metric) for metric in _SHOWN)),
+        tuple(rows),
+        (note,),
+    )
+
+
+def origins(workspace: Workspace, series: Sequence[Series]) -> list[Origin]:
+    found = {
+        run.id: (run, [record for record in one.records if record.run == run.id])
+        for one in series
+        for run in one.runs
+    }
+    home = f"{Path.home()}/"  # it would name the author of a blind submission
+    return [
+        Origin(run_id, {k: v.replace(home, "~/") for k, v in _facts(workspace, *found[run_id])})
+        for run_id in sorted(found)
+    ]
+
+
+def _facts(workspace: Workspace, run: Run, records: list[Record]) -> Iterator[tuple[str, str]]:
+    settings = run.spec.flat()
+    split = hashlib.sha256(ascii(sorted((r.name, r.label or "") for r in records)).encode())
+    yield "Command", command_of(run.spec)
+    yield "Settings", ", ".join(f"{k}={as_text(v)}" for k, v in settings.items() if v is not None)
+    yield "Meshes", f"{len(records):,}, whose names and labels hash to {split.hexdigest()[:12]}"
+    yield "Victim", f"{run.victim}, SHA-256 {run.victim_digest}"
+    with suppress(MeshwbError):
+        if (victim := find_victim(workspace, settings["victim"])).digest == run.victim_digest:
+            card = victim.card
+            tested = f"{card.correct:,} of {card.total:,} right on {card.tested_on}."
+            untested = "No test accuracy is known: take it for a toy."
+            parts = [card.data, tested if card.total else untested, card.differences]
+            yield "Model", " ".join(filter(None, parts))
+    if result := result_of(workspace, records):
+        made = result.provenance
+        if made.imitator_digest:
+            yield "Imitator", f"SHA-256 {made.imitator_digest}"
+        yield "Device", made.device
+        yield "Versions", ", ".join(f"{name} {text}" for name, text in made.versions.items())
+    yield "Queued", datetime.fromtimestamp(run.created, UTC).isoformat(timespec="seconds")

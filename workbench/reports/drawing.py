@@ -1,0 +1,203 @@
+"""Figures on paper, through matplotlib and with no display."""
+
+import io
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import matplotlib
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.figure import Figure as Canvas
+from matplotlib.text import Text
+
+from meshwb.workbench.reports.figures import Curve, Figure, Gallery, Plot
+from meshwb.workbench.reports.formats.text import printable
+from meshwb.workbench.reports.gallery import photograph
+from meshwb.workbench.reports.tables import QUOTED, Table
+from meshwb.workbench.viewer.heat import colours
+
+WIDTH = 7.0
+"""Inches: the text width of a two-column paper."""
+FONT = "DejaVu Sans"
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+"""Okabe and Ito's, which survive colour blindness. Dashes tell the lines apart in grey print."""
+DASHES = ("-", "--", "-.")
+MOST_MATRIX_ROWS = 40
+STYLE = {
+    "font.family": FONT,
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "#e4e4e4",
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "text.usetex": False,
+}
+
+
+def render(figure: Figure, formats: Sequence[str], dpi: int) -> list[bytes]:
+    """The figure's file in each format, such as `pdf` and `png`."""
+    with matplotlib.rc_context(STYLE):
+        canvas = Canvas(layout="constrained")
+        if isinstance(figure.content, Table):
+            _matrix(canvas, figure.content)
+        elif isinstance(figure.content, Gallery):
+            _gallery(canvas, figure.content)
+        else:
+            _plots(canvas, figure.content)
+        _caption(canvas, figure)
+        for text in canvas.findobj(Text):
+            _keep_as_text(text)
+        files = [io.BytesIO() for _ in formats]
+        for file, form in zip(files, formats, strict=True):
+            undated = {"CreationDate": None} if form == "pdf" else {}
+            canvas.savefig(file, format=form, dpi=dpi, metadata=undated)
+    return [file.getvalue() for file in files]
+
+
+def _caption(canvas: Canvas, figure: Figure) -> None:
+    """It is part of the picture, so that flags and credits go wherever the file goes."""
+    width, height = canvas.get_size_inches()
+    lines = textwrap.wrap(f"{figure.title}. {figure.caption}", int(width * 19.5))
+    room = 0.11 * len(lines) + 0.1
+    canvas.set_size_inches(width, height + room)
+    canvas.suptitle("\n".join(lines), x=0.01, ha="left", size=6.5, color="#444444")
+
+
+def _wrapped(text: str, width: int) -> str:
+    return "\n".join(textwrap.wrap(printable(text), width, max_lines=4))
+
+
+def _plots(canvas: Canvas, plots: Sequence[Plot]) -> None:
+    across = min(len(plots), 2 if len(plots) == 4 else 3)
+    down = math.ceil(len(plots) / across)
+    styles: dict[str, int] = {}
+    keys: dict[str, Artist] = {}
+    for place, plot in enumerate(plots):
+        axes = canvas.add_subplot(down, across, place + 1)
+        for curve in plot.curves:
+            line = _line(axes, plot, curve, styles.setdefault(curve.label, len(styles)))
+            keys.setdefault(f"{curve.label}, {QUOTED}" if curve.quoted else curve.label, line)
+        counts = sorted(curve.meshes for curve in plot.curves if not curve.quoted)
+        span = " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))
+        title = ", ".join(filter(None, [plot.title, span and f"n={span}"]))
+        axes.set(title=_wrapped(title, 100 // across), xlabel=plot.x_title)
+        axes.set(ylabel=plot.metric.heading, xscale="log" if plot.log_x else "linear")
+        axes.set_ylim(*((-3, 103) if plot.metric.is_share else (0, None)))
+        axes.grid(axis="y")
+        if plot.log_x:
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.xaxis.set_minor_formatter("")
+        if plot.ticks:
+            axes.set_xticks(range(len(plot.ticks)), plot.ticks)
+    width = WIDTH if across > 1 else 5.0
+    columns = max(1, min(len(keys), int(width * 14) // (max(map(len, keys)) + 9)))
+    canvas.set_size_inches(
+        width, (2.2 if across > 1 else 2.8) * down + 0.18 * (len(keys) / columns + 1)
+    )
+    labels = [_wrapped(label, 70) for label in keys]
+    canvas.legend(keys.values(), labels, loc="outside lower center", ncols=columns, frameon=False)
+
+
+def _line(axes: Axes, plot: Plot, curve: Curve, style: int) -> Artist:
+    unit, colour = 100 if plot.metric.is_share else 1, COLOURS[style % len(COLOURS)]
+    x = curve.x + (0.03 * (style % 5) if plot.ticks else 0)  # so that bars do not hide each other
+    if curve.band is not None and plot.ticks:
+        axes.vlines(x, *(unit * curve.band), color=colour, alpha=0.45, linewidth=1)
+    elif curve.band is not None:
+        axes.fill_between(x, *(unit * curve.band), color=colour, alpha=0.1, linewidth=0)
+    [line] = axes.plot(
+        x,
+        unit * curve.y,
+        color=colour,
+        linestyle=":" if curve.quoted else DASHES[style % len(DASHES)],
+        linewidth=1.4,
+        marker="osD^v"[style % 5] if plot.ticks else "",
+        markersize=4,
+        markerfacecolor="white" if curve.quoted else colour,
+    )
+    return line
+
+
+def _matrix(canvas: Canvas, table: Table) -> None:
+    rows = table.rows[:MOST_MATRIX_ROWS]
+    values = np.array([[c.estimate.value if c.estimate else np.nan for c in r.cells] for r in rows])
+    metric = table.columns[0].metric
+    assert metric
+    top = 100 if metric.is_share else np.nanmax(values, initial=1e-9)
+    values *= 100 if metric.is_share else 1
+    canvas.set_size_inches(max(WIDTH, 3 + 1.1 * len(table.columns)), 0.9 + 0.36 * len(rows))
+    axes = canvas.add_subplot()
+    image = axes.imshow(values, "Blues", vmin=0, vmax=top, aspect="auto")
+    for down, row in enumerate(rows):
+        for across, cell in enumerate(row.cells):
+            lines = [cell.text + (" (flagged)" if cell.flagged else ""), cell.detail]
+            axes.text(
+                *(across, down, "\n".join(filter(None, lines))),
+                color="white" if values[down, across] > 0.6 * top else "black",
+                style="italic" if row.kind == "quoted" else "normal",
+                **{"ha": "center", "va": "center", "size": 7},
+            )
+    headings = [_wrapped(column.group, 21) for column in table.columns]
+    axes.set_xticks(range(len(headings)), headings, size=7)
+    labels = [_wrapped(", ".join(filter(None, row.labels)), 40) for row in rows]
+    axes.set_yticks(range(len(rows)), labels, size=7)
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    axes.spines[:].set_visible(False)
+    canvas.colorbar(image, label=metric.heading, aspect=30)
+
+
+def _gallery(canvas: Canvas, gallery: Gallery) -> None:
+    rows, scale = photograph(gallery)
+    across = len(gallery.columns) + 1
+    side = min(1.7, WIDTH / across)
+    canvas.set_size_inches(max(side * across, 4.5), (side + 0.2) * len(rows) + 0.9)
+    grid = canvas.subplots(len(rows), across, squeeze=False)
+    for line, pictures in zip(grid, rows, strict=True):
+        for axes, (picture, words) in zip(line, pictures, strict=True):
+            axes.imshow(picture)
+            axes.set(xticks=[], yticks=[])
+            axes.set_xlabel(
+                "\n".join(_wrapped(w, int(side * 19)) for w in words), size=6, labelpad=1
+            )
+            axes.spines[:].set_visible(False)
+    for axes, title in zip(grid[0], ["clean", *gallery.columns], strict=True):
+        axes.set_title(_wrapped(title, int(side * 15)), size=7)
+    heat = ScalarMappable(Normalize(0, scale.high), ListedColormap(colours(np.linspace(0, 1, 256))))
+    label = "Distance moved, in mesh radii"
+    canvas.colorbar(
+        heat, ax=grid, location="bottom", shrink=0.5, extend="max", label=label, pad=0.02
+    )
+
+
+def _keep_as_text(text: Text) -> None:
+    """No formulas, and no letter lost: one that no installed font has is given by its number."""
+    words = "\n".join(map(printable, text.get_text().split("\n")))
+    fonts = {letter: _font_with(letter) for letter in words if not letter.isascii()}
+    text.set_parse_math(False)
+    text.set_fontfamily(list(dict.fromkeys([FONT, *filter(None, fonts.values())])))
+    text.set_text("".join(c if fonts.get(c, FONT) else f"[U+{ord(c):04X}]" for c in words))
+
+
+@cache
+def _font_with(letter: str) -> str | None:
+    return next((name for name, path in _fonts() if _has(path, letter)), None)
+
+
+def _fonts() -> Iterator[tuple[str, str]]:
+    regular = (
+        f for f in font_manager.fontManager.ttflist if f.style == "normal" and f.weight == 400
+    )
+    for font in sorted(regular, key=lambda font: font.name != FONT):
+        if "Last Resort" not in font.name:  # it has a box for every letter
+            yield font.name, font.fname
+
+
+def _has(path: str, letter: str) -> bool:
+    return bool(font_manager.get_font(path).get_char_index(ord(letter)))

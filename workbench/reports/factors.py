@@ -1,0 +1,129 @@
+"""The settings that results can be told apart by, as text: the rows and columns of tables."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from meshwb.core.attacks.recipes import DEFAULT_PRESET
+from meshwb.workbench.jobs.forms import draft_of
+from meshwb.workbench.jobs.spec import AttackSpec, EvaluateSpec, as_text
+
+Factors = Mapping[str, str]
+
+NONE = "none"
+MATCHED_NOISE = "noise as large as"
+CLASS = "class"
+"""The one factor that belongs to a mesh, and not to a run."""
+SEEDS = ("seed", "judge_seed")
+JUDGING = ("judge", "judge_defense", "judge_transform", "judge_scan", "judge_real_scan")
+ARENA = (*JUDGING, "victim", CLASS)
+"""Attacks are compared with each other only where these are the same."""
+TITLES = {
+    "judge": "Judged by",
+    "judge_defense": "Defence",
+    "judge_transform": "Transformation",
+    "judge_scan": "Scan",
+    "victim": "Victim",
+    "method": "Attack",
+    "attack": "Attack",
+    "imitator": "Imitator",
+    "meshes": "Meshes",
+    CLASS: "Class",
+}
+"""In the order in which they are tried as headings. Other settings go by their own names."""
+_CONDITIONS = ("defense", "transform", "scan")
+_IRRELEVANT = {"out", "device", "cases", "run", "like"}
+
+
+def _texts(spec: AttackSpec | EvaluateSpec) -> dict[str, str]:
+    flat = {name: value for name, value in spec.flat().items() if name not in _IRRELEVANT}
+    texts = {name: as_text(value) or NONE for name, value in flat.items()}
+    paths = ("victim", "imitator", "real_scan")
+    return texts | {name: _short(texts[name]) for name in paths if name in texts}
+
+
+def _short(reference: str) -> str:
+    """A name with no folders, which would name the author of a blind submission."""
+    path = Path(reference)
+    return path.name.removesuffix(".safetensors") if path.is_absolute() else reference
+
+
+def attack_factors(spec: AttackSpec, weights: str, name: str = "") -> dict[str, str]:
+    """An attack's settings. Those named `judge...` say what its meshes were judged under."""
+    texts = _texts(spec)
+    method = spec.attack if spec.preset == DEFAULT_PRESET else f"{spec.attack}/{spec.preset}"
+    inputs = [spec.cases] if spec.cases else spec.meshes
+    own = {
+        "method": name or " ".join(filter(None, [method, spec.robust])),
+        "meshes": " ".join(map(_short, inputs)),
+        "place": hashlib.sha256(ascii(inputs).encode()).hexdigest()[:6],
+        "weights": weights[:12],
+    }
+    conditions = {name: text for name, text in texts.items() if name.startswith(_CONDITIONS)}
+    judged = conditions | {"victim": texts["victim"], "real_scan": NONE, "seed": NONE}
+    return texts | own | _judged(judged, weights) | {"judge_again": "false"}
+
+
+def evaluation_factors(attack: Factors, spec: EvaluateSpec, weights: str) -> dict[str, str]:
+    kept = {name: text for name, text in attack.items() if not name.startswith("judge")}
+    return kept | _judged(_texts(spec), weights) | {"judge_again": "true"}
+
+
+def _judged(texts: Factors, weights: str) -> dict[str, str]:
+    named = {f"judge_{name}": text for name, text in texts.items() if name != "victim"}
+    return {"judge": texts["victim"], **named, "judge_weights": weights[:12]}
+
+
+def control_factors(noise: Factors, attack: Factors) -> dict[str, str]:
+    """Noise that is matched to an attack takes that attack's settings, and so stands beside it."""
+    own = ("attack", "preset", "victim", "weights", "seed", *_CONDITIONS, "judge")
+    kept = {name: text for name, text in noise.items() if name.startswith(own)}
+    return {**noise, **attack, **kept, "method": f"{MATCHED_NOISE} {attack['method']}"}
+
+
+def changed_settings(spec: AttackSpec) -> dict[str, str]:
+    """The settings of the recipe, of its robustness and of the scanner that are no defaults."""
+    common = {*AttackSpec.model_fields, "like"}
+    return {name: text for name, text in draft_of(spec).values.items() if name not in common}
+
+
+def key_of(factors: Factors, names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(factors.get(name, "") for name in names)
+
+
+def telling_apart(everything: Sequence[Factors], given: Sequence[str] = ()) -> list[str]:
+    """The few further factors that it takes to tell all settings apart, seeds aside.
+
+    One that follows from those before it is left out, as an attack's steps follow from its name.
+    """
+    names = dict.fromkeys([*TITLES, *(name for factors in everything for name in factors)])
+    chosen, keys = [], [key_of(factors, given) for factors in everything]
+    for name in (name for name in names if name not in SEEDS):
+        longer = [(*key, each.get(name, "")) for key, each in zip(keys, everything, strict=True)]
+        if len(set(longer)) > len(set(keys)):
+            chosen.append(name)
+            keys = longer
+    return chosen
+
+
+def label_of(factors: Factors, names: Iterable[str]) -> str:
+    """Such as `iso, steps = 20`."""
+    bare = ("judge", "victim", "method", "attack", "meshes", CLASS)
+    parts = []
+    for name in (name for name in names if name in factors):
+        text, title = factors[name], TITLES.get(name, name).lower()
+        if name in bare or (name in TITLES and text not in (NONE, "true", "false")):
+            parts.append(text)
+        elif name in TITLES:
+            parts.append(title if text == "true" else f"no {title}")
+        else:
+            parts.append(f"{name} = {text}")
+    return ", ".join(dict.fromkeys(parts))
+
+
+def same_value(text: str, wanted: str) -> bool:
+    """Whether a factor has the value that a user wrote, as `1` is written for `1.0`."""
+    try:
+        return float(text) == float(wanted)
+    except ValueError:
+        return text.casefold() == wanted.casefold()

@@ -1,0 +1,279 @@
+"""What figures show, as numbers: matplotlib draws them, and so may a terminal."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from meshwb.core.errors import InputError
+from meshwb.core.evaluation.statistics import wilson
+from meshwb.core.geometry.mesh import Floats
+from meshwb.workbench.reports import flags
+from meshwb.workbench.reports.factors import label_of
+from meshwb.workbench.reports.grids import Grid, quoted_figure
+from meshwb.workbench.reports.layouts import FigureLayout
+from meshwb.workbench.reports.metrics import METRICS, Metric, estimate, values_in
+from meshwb.workbench.reports.report import Report
+from meshwb.workbench.reports.series import Group, Record, Series
+from meshwb.workbench.reports.tables import QUOTED, Table
+from meshwb.workbench.reports.tabulating import Tabulation
+from meshwb.workbench.workspace.results import read_curves, read_result
+from meshwb.workbench.workspace.store import Workspace
+
+MOST_LINES, MOST_PANELS = 10, 9
+MOST_READ = 1200
+"""Results whose files one figure opens."""
+POINTS, ANGLES = 200, 36
+GALLERY_MESHES, GALLERY_ATTACKS = 4, 5
+SUCCESS = METRICS["success"]
+
+
+@dataclass(frozen=True)
+class Curve:
+    label: str
+    x: Floats
+    y: Floats
+    band: Floats | None = None
+    """(2, n) the ends of the 95% intervals. NaN where there is none."""
+    meshes: int = 0
+    """The fewest behind any point. Published figures have none."""
+
+    @property
+    def quoted(self) -> bool:
+        return not self.meshes
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    x_title: str
+    metric: Metric
+    curves: Sequence[Curve]
+    log_x: bool = False
+    ticks: Sequence[str] = ()
+    """Where there are some, x counts them from 0."""
+
+
+@dataclass(frozen=True)
+class Gallery:
+    columns: Sequence[str]
+    folders: Sequence[Sequence[Path]]
+    """For each mesh, its result under each column."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    kind: str
+    title: str
+    caption: str
+    content: Sequence[Plot] | Table | Gallery
+
+
+def make_figures(workspace: Workspace, report: Report) -> list[Figure]:
+    """Those of the report's figures that have anything to show."""
+    figures = []
+    for layout, series in report.figures:
+        maker = _Maker(workspace, layout, series)
+        make, caption = _KINDS[layout.kind]
+        if content := make(maker):
+            parts = [layout.note, caption, *maker.remarks()]
+            title = layout.title or f"{report.title}: {layout.kind}"
+            figures.append(Figure(layout.kind, title, " ".join(filter(None, parts)), content))
+    return figures
+
+
+def _share_curve(label: str, x: Floats, y: Floats, meshes: int) -> Curve:
+    band = np.array([wilson(share * meshes, meshes) for share in np.clip(y, 0, 1)]).T
+    return Curve(label, x, y, band, meshes)
+
+
+def _spread(records: Sequence[Record], count: int) -> list[Record]:
+    """At most `count` of them, evenly spaced, and so not chosen for how they turned out."""
+    places = np.linspace(0, len(records) - 1, min(count, len(records))).round().astype(int)
+    return [records[place] for place in places]
+
+
+def _attacked(group: Group) -> list[Record]:
+    return [r for series in group for r in series.records if r.state in ("fooled", "not fooled")]
+
+
+class _Maker:
+    def __init__(self, workspace: Workspace, layout: FigureLayout, series: Sequence[Series]):
+        self.workspace, self.layout, self.series = workspace, layout, series
+        along = (layout.x,) if layout.kind == "setting" else ()
+        self.grid = Grid.of(series, layout.rows, layout.columns + along)
+        self.rows = self.grid.rows[: GALLERY_ATTACKS if layout.kind == "gallery" else MOST_LINES]
+        panels = dict.fromkeys(key[: len(layout.columns)] for key in self.grid.columns)
+        self.panels, self._all_panels = list(panels)[:MOST_PANELS], len(panels)
+
+    def remarks(self) -> Iterator[str]:
+        grid, left_out = self.grid, len(self.grid.rows) - len(self.rows)
+        if self.layout.kind != "matrix" and (left_out or self._all_panels > MOST_PANELS):
+            yield "Not every run fits: report on fewer to see the others."
+        if any(text for group in grid.groups.values() for text in flags.gaps(group)):
+            yield "Incomplete: some meshes have no result."
+        compared = (
+            [group for row in block if (group := grid.at(row, column))]
+            for block in grid.blocks
+            for column in grid.columns
+        )
+        if any(any(flags.mismatches(g, groups[0])) for groups in compared for g in groups[1:]):
+            yield "Not all of these are comparable: the table says why."
+        if self.layout.quoted:
+            yield f"Figures marked {QUOTED} are from {self.layout.source}."
+
+    def _folder(self, record: Record) -> Path:
+        return self.workspace.result_folder(record.run, record.name)
+
+    def _title(self, panel: tuple[str, ...]) -> str:
+        return label_of(dict(zip(self.layout.columns, panel, strict=True)), self.layout.columns)
+
+    def _plots(
+        self, curve: Callable[[str, Group], Curve | None], x_title: str, log_x: bool = False
+    ) -> list[Plot]:
+        plots = []
+        for panel in self.panels:
+            lines = ((self.grid.row_label(row), self.grid.at(row, panel)) for row in self.rows)
+            if curves := [found for line in lines if line[1] and (found := curve(*line))]:
+                plots.append(Plot(self._title(panel), x_title, SUCCESS, curves, log_x))
+        return plots
+
+    def budget(self) -> list[Plot]:
+        by_l2 = any("l2" in one.attack.settings for one in self.series if not one.is_control)
+        cost = METRICS[self.layout.x or ("l2" if by_l2 else "chamfer")]
+        costs = [value for one in self.series for value in values_in(one, cost).values() if value]
+        if not costs:
+            return []
+        least = max(min(costs), max(costs) / 1e5)
+        budgets = np.geomspace(least / 1.5, max(costs) * 1.5, POINTS)
+
+        def curve(label: str, group: Group) -> Curve | None:
+            shares, meshes = [], set()
+            for series in group:
+                if spent := values_in(series, cost):
+                    success = values_in(series, SUCCESS)
+                    places = np.searchsorted(budgets, list(spent.values()))
+                    gains = np.bincount(places, [success[mesh] for mesh in spent], POINTS)
+                    shares.append(gains.cumsum() / len(spent))
+                    meshes |= spent.keys()
+            return _share_curve(label, budgets, np.mean(shares, 0), len(meshes)) if shares else None
+
+        return self._plots(curve, f"{cost.title} budget", log_x=True)
+
+    def _sampled(self, group: Group) -> list[Record]:
+        return _spread(_attacked(group), MOST_READ // (len(self.rows) * len(self.panels)))
+
+    def steps(self) -> list[Plot]:
+        def curve(label: str, group: Group) -> Curve | None:
+            traces, meshes = [], set()
+            for record in self._sampled(group):
+                with suppress(InputError):
+                    if len((curves := read_curves(self._folder(record))).get("success", ())) > 1:
+                        traces.append((curves["step"], curves["success"]))
+                        meshes.add(record.mesh)
+            if not traces:
+                return None
+            x = np.linspace(min(s[0] for s, _ in traces), max(s[-1] for s, _ in traces), POINTS)
+            y = np.mean([np.interp(x, *trace) for trace in traces], 0)
+            return _share_curve(label, x, y, len(meshes))
+
+        return self._plots(curve, "Step")
+
+    def angle(self) -> list[Plot]:
+        axes: dict[str, None] = {}
+
+        def curve(label: str, group: Group) -> Curve | None:
+            sweeps, meshes = [], set()
+            for record in self._sampled(group):
+                with suppress(InputError):
+                    if sweep := read_result(self._folder(record)).sweep:
+                        sweeps.append(sweep)
+                        meshes.add(record.mesh)
+            if not sweeps:
+                return None
+            axes[sweeps[0].axis.capitalize()] = None
+            both = np.array([sweeps[0].positions, np.mean([sweep.hits for sweep in sweeps], 0)])
+            x, y = np.transpose([part.mean(1) for part in np.array_split(both, ANGLES, axis=1)])
+            return _share_curve(label, x, y, len(meshes))
+
+        plots = self._plots(curve, "")
+        return [Plot(plot.title, " or ".join(axes), SUCCESS, plot.curves) for plot in plots]
+
+    def setting(self) -> list[Plot]:
+        ticks = list(dict.fromkeys(key[-1] for key in self.grid.columns if key[-1]))
+        with suppress(ValueError):
+            ticks = sorted(ticks, key=float)
+        plots = []
+        for name in self.layout.metrics:
+            for panel in self.panels:
+                curves = [
+                    curve
+                    for row in self.rows
+                    for curve in self._along(
+                        self.grid.row_label(row),
+                        [self.grid.at(row, (*panel, tick)) for tick in ticks],
+                        METRICS[name],
+                    )
+                ]
+                shown = [tick.removesuffix(".0") for tick in ticks]
+                plots.append(
+                    Plot(self._title(panel), self.layout.x, METRICS[name], curves, ticks=shown)
+                )
+        return [plot for plot in plots if plot.curves]
+
+    def _along(self, label: str, groups: list[Group], metric: Metric) -> Iterator[Curve]:
+        found = {x: e for x, group in enumerate(groups) if (e := estimate(group, metric))}
+        if found:
+            band = np.transpose([each.interval or (np.nan, np.nan) for each in found.values()])
+            x, y = np.array(list(found), float), np.array([each.value for each in found.values()])
+            yield Curve(label, x, y, band, min(each.meshes for each in found.values()))
+        texts = [quoted_figure(self.layout, group, metric.name) for group in groups]
+        if quoted := {x: float(text.removesuffix("%")) for x, text in enumerate(texts) if text}:
+            y = np.array(list(quoted.values())) / (100 if metric.is_share else 1)
+            yield Curve(label, np.array(list(quoted), float), y)
+
+    def matrix(self) -> Table | None:
+        layout = self.layout.model_copy(update={"metrics": self.layout.metrics[:1]})
+        table = Tabulation(layout, self.series).results()
+        return table if any(cell.estimate for row in table.rows for cell in row.cells) else None
+
+    def gallery(self) -> Gallery | None:
+        columns = {}
+        for (row, panel), group in self.grid.groups.items():
+            if row in self.rows and (records := _attacked(group[:1])):
+                label = ", ".join(filter(None, [self.grid.row_label(row), self._title(panel)]))
+                columns[label] = {record.mesh: record for record in records}
+        if not (shown := list(columns.values())[:GALLERY_ATTACKS]):
+            return None
+        common = [r for mesh, r in shown[0].items() if all(mesh in other for other in shown)]
+        folders = [
+            [self._folder(column[record.mesh]) for column in shown]
+            for record in _spread(common, GALLERY_MESHES)
+        ]
+        folders = [row for row in folders if all(folder.is_dir() for folder in row)]
+        return Gallery(list(columns)[:GALLERY_ATTACKS], folders) if folders else None
+
+
+_BANDS = "Bands are 95% intervals over meshes."
+_KINDS: dict[str, tuple[Callable[[_Maker], Sequence[Plot] | Table | Gallery | None], str]] = {
+    "budget": (
+        _Maker.budget,
+        "A mesh counts as a success only within the budget, and failures stay in the denominator. "
+        f"Distances are with the clean mesh in the unit ball. {_BANDS}",
+    ),
+    "steps": (
+        _Maker.steps,
+        "Provisional success, as each attack saw it while it ran: this is not the judge's. "
+        f"A mesh that stopped early keeps its last value. {_BANDS}",
+    ),
+    "angle": (_Maker.angle, f"Fresh draws under simulated transformations. {_BANDS}"),
+    "setting": (_Maker.setting, "Judged on the saved meshes. Bars are 95% intervals over meshes."),
+    "matrix": (_Maker.matrix, "Brackets hold 95% intervals over meshes."),
+    "gallery": (
+        _Maker.gallery,
+        "One camera and one colour scale. The meshes are evenly spaced through those attacked, "
+        "and were not chosen by outcome.",
+    ),
+}

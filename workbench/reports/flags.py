@@ -1,0 +1,73 @@
+"""Why a cell is not whole, or cannot be compared with another."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from meshwb.core.geometry.preparation import PrepareSettings
+from meshwb.workbench.reports.factors import JUDGING, NONE
+from meshwb.workbench.reports.series import Group
+
+BUDGETS = ("max_chamfer", "l2")
+
+
+def counts(group: Group) -> Counter[str]:
+    """Meshes by state, once for each seed. Those in no run are `not queued`."""
+    states = sum((series.states for series in group), Counter[str]())
+    return states + Counter({"not queued": sum(series.unqueued for series in group)})
+
+
+def gaps(group: Group) -> Iterator[str]:
+    states = counts(group)
+    lacking = {
+        "not queued": states["not queued"],
+        "waiting": states["pending"] + states["running"],
+        "failed": states["failed"],
+        "refused": states["refused"],
+    }
+    if lost := sum(lacking.values()):
+        causes = [f"{count:,} {cause}" for cause, count in lacking.items() if count]
+        runs = [run for series in group for run in series.runs if run.state != "done"]
+        causes += [f"run {run.id} is {run.state}" for run in runs]
+        word = "Missing" if lost == states.total() else "Incomplete"
+        yield f"{word}: no result for {lost:,} of {states.total():,} meshes ({', '.join(causes)})."
+
+
+def meshes_of(group: Group) -> set[str]:
+    return {record.mesh for series in group for record in series.records}
+
+
+def _targets(group: Group) -> dict[str, set[str | None]]:
+    targets = defaultdict(set)
+    for series in group:
+        for record in series.records:
+            if record.verdict:
+                targets[record.mesh].add(record.target)
+    return targets
+
+
+def mismatches(group: Group, reference: Group) -> Iterator[str]:
+    """What differs between two cells that a comparison of them needs to be the same."""
+    ours, theirs = group[0].factors, reference[0].factors
+
+    def differs(*names: str) -> bool:
+        return any(ours.get(name) != theirs.get(name) for name in names)
+
+    whole = not any(series.unqueued for series in (*group, *reference))
+    if whole and (own := meshes_of(group)) != (other := meshes_of(reference)):
+        yield f"other meshes ({len(own):,} against {len(other):,}, {len(own & other):,} in common)"
+    if group[0].targeted != reference[0].targeted:
+        yield "one is targeted and the other is not"
+    elif group[0].targeted:
+        targets = _targets(reference)
+        if any(targets.get(mesh, own) != own for mesh, own in _targets(group).items()):
+            yield "other targets"
+    if differs(*PrepareSettings.model_fields):
+        yield "the meshes were prepared differently"
+    if not differs("judge") and differs("judge_weights"):
+        yield f"{ours['judge']} had other weights"
+    if differs("method"):
+        if differs(*JUDGING):
+            yield "the victim or the conditions differ as well as the attack"
+        for name in BUDGETS:
+            if differs(name) and NONE not in (ours.get(name, NONE), theirs.get(name, NONE)):
+                yield f"unequal budgets ({name} {ours[name]} against {theirs[name]})"

@@ -1,0 +1,52 @@
+"""GitHub's Markdown."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from meshwb.workbench.reports.formats.text import cell_line, note_line, printable
+from meshwb.workbench.reports.report import Report
+from meshwb.workbench.reports.tables import Table
+
+_SPECIAL = re.compile(r"[\\`*_<>|~$&#@]|\](?=[(\[:])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)]")
+
+
+def _text(text: str) -> str:
+    return _SPECIAL.sub(r"\\\g<0>", printable(text).strip())
+
+
+def _line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def table_text(table: Table) -> str:
+    titles = (": ".join(filter(None, [column.group, column.title])) for column in table.columns)
+    lines = [
+        _line(map(_text, [*table.stubs, *titles])),
+        _line(["---"] * len(table.stubs) + ["---:"] * len(table.columns)),
+    ]
+    for row in table.rows:
+        texts = [_text(text) for text in (*row.labels, *map(cell_line, row.cells))]
+        lines.append(_line(f"*{t}*" if t and row.kind == "quoted" else t for t in texts))
+    notes = [f"- {_text(note_line(note))}" for note in table.notes]
+    return "\n".join([*lines, "", *notes])
+
+
+def _blocks(report: Report) -> Iterator[str]:
+    yield f"# {_text(report.title)}"
+    yield _text(report.about)
+    yield f"    {printable(report.command)}"
+    for table in report.tables:
+        yield f"## {_text(table.title)}"
+        yield table_text(table)
+    if report.warnings:
+        yield "## Warnings"
+        yield "\n".join(f"- {_text(warning)}" for warning in report.warnings)
+    if report.origins:
+        yield "## Provenance"
+    for origin in report.origins:
+        yield f"Run {origin.run}"
+        yield "\n".join(f"- {title}: {_text(text)}" for title, text in origin.facts.items())
+
+
+def document(reports: Sequence[Report]) -> str:
+    return "\n\n".join(block for report in reports for block in _blocks(report) if block) + "\n"

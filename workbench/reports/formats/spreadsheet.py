@@ -1,0 +1,79 @@
+"""CSV: a line for each figure, with numbers in full, and a line for each note."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+
+from meshwb.workbench.reports.formats.text import printable
+from meshwb.workbench.reports.report import Report
+from meshwb.workbench.reports.tables import Cell, Column, Row, Table
+
+FIELDS = (
+    *("table", "kind", "row", "column", "metric", "value", "low", "high", "meshes"),
+    *("seeds", "seed_low", "seed_high", "p", "runs", "flags", "text"),
+)
+Line = dict[str, object]
+
+
+def as_text(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from taking text for a formula."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(tuple("=+-@＝＋－＠")) else text
+
+
+def _figure(table: Table, row: Row, column: Column, cell: Cell) -> Line:
+    line: Line = {"kind": row.kind, "row": ", ".join(filter(None, row.labels))}
+    line |= {
+        "column": column.group,
+        "metric": column.metric.name if column.metric else column.title,
+    }
+    line["runs"] = " ".join(map(str, cell.runs))
+    if found := cell.estimate:
+        low, high = found.interval or (None, None)
+        line |= {"value": float(found.value), "low": low, "high": high, "meshes": found.meshes}
+        if found.seeds:
+            line |= {"seed_low": min(found.seeds), "seed_high": max(found.seeds)}
+        return line | {"seeds": len(found.seeds) or None, "p": found.p}
+    if row.kind == "quoted" and column.metric:
+        value = float(cell.text) / (100 if column.metric.is_share else 1)
+        return line | {"value": round(value, 12), "text": table.source}
+    if cell.text.isdecimal():
+        return line | {"value": int(cell.text)}
+    return line | {"text": cell.text}
+
+
+def _table(table: Table) -> Iterator[Line]:
+    for row in table.rows:
+        for column, cell in zip(table.columns, row.cells, strict=True):
+            beside = zip(table.columns, row.cells, strict=True)
+            notes = [note for c, other in beside if c.group == column.group for note in other.notes]
+            if cell.text:
+                said = {
+                    "flags": " ".join(note.text for note in notes if note.is_flag),
+                    "text": " ".join(note.text for note in notes if not note.is_flag),
+                }
+                yield said | _figure(table, row, column, cell)
+    for note in table.notes:
+        if not note.mark:
+            yield {"kind": "note", "text": note.text}
+
+
+def lines_of(report: Report) -> Iterator[Line]:
+    for table in report.tables:
+        yield from (line | {"table": table.title} for line in _table(table))
+    for warning in report.warnings:
+        yield {"table": report.title, "kind": "warning", "text": warning}
+    for origin in report.origins:
+        for title, text in origin.facts.items():
+            line = {"table": report.title, "kind": "provenance", "row": title, "text": text}
+            yield {**line, "runs": origin.run}
+
+
+def document(reports: Sequence[Report]) -> str:
+    file = io.StringIO()
+    file.write("\ufeff")  # without this, Excel garbles other scripts
+    writer = csv.DictWriter(file, FIELDS)
+    writer.writeheader()
+    for line in (line for report in reports for line in lines_of(report)):
+        writer.writerow({k: as_text(v) if isinstance(v, str) else v for k, v in line.items()})
+    return file.getvalue()

@@ -1,0 +1,21 @@
+"""What the formats share."""
+
+import re
+
+from meshwb.workbench.reports.tables import Cell, Note
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """One line, with no control character."""
+    return _UNPRINTABLE.sub(" ", text)
+
+
+def cell_line(cell: Cell) -> str:
+    """A cell as one line of plain text."""
+    return " ".join(filter(None, [cell.text, cell.detail, cell.marks and f"({cell.marks})"]))
+
+
+def note_line(note: Note) -> str:
+    return f"({note.mark}) {note.text}" if note.mark else note.text

@@ -1,0 +1,53 @@
+"""Pictures of clean and attacked meshes under one camera and one colour scale."""
+
+import numpy as np
+
+from meshwb.core.geometry.mesh import Floats, Mesh
+from meshwb.core.geometry.preparation import to_z_up
+from meshwb.workbench.reports.figures import Gallery
+from meshwb.workbench.viewer.heat import Scale, colours, fitted_scale
+from meshwb.workbench.viewer.raster import Camera, rasterise
+from meshwb.workbench.workspace.results import read_arrays, read_meshes, read_result
+
+SIDE = 400
+"""Pixels across a picture."""
+
+Picture = tuple[Floats, list[str]]
+"""(SIDE, SIDE, 3) colours, and the lines under them."""
+
+
+def photograph(gallery: Gallery) -> tuple[list[list[Picture]], Scale]:
+    """For each mesh, the clean one and then each attacked one. A row is drawn to one scale."""
+    rows = []
+    for folders in gallery.folders:
+        row: list[tuple[Mesh, Floats | None, list[str]]] = []
+        for folder in folders:
+            result, maps, meshes = (
+                read_result(folder),
+                read_arrays(folder).maps,
+                read_meshes(folder),
+            )
+            clean, attacked = (to_z_up(m.in_unit_ball(of=meshes[0]), result.up) for m in meshes)
+            if not row:
+                row.append((clean, None, [result.name, result.label]))
+            verdict = result.verdict
+            words = [
+                f"{result.outcome}: {result.prediction}",
+                f"Chamfer {verdict.distortion.chamfer:.2g}",
+            ]
+            row.append((attacked, maps.get("displacement", maps.get("distance")), words))
+        rows.append(row)
+    heats = [heat for row in rows for _, heat, _ in row if heat is not None]
+    scale = fitted_scale("displacement", np.concatenate([np.zeros(1), *heats]), "")
+    pictures = []
+    for row in rows:
+        frame = np.concatenate([mesh.vertices for mesh, _, _ in row])
+        pictures.append([(_picture(mesh, heat, frame, scale), words) for mesh, heat, words in row])
+    return pictures, scale
+
+
+def _picture(mesh: Mesh, heat: Floats | None, frame: Floats, scale: Scale) -> Floats:
+    image = rasterise(mesh, Camera(), SIDE, SIDE, heat, frame)
+    picture, seen = np.ones((SIDE, SIDE, 3)), image.covered
+    picture[seen] = colours(image.value[seen] / scale.high) * (0.4 + 0.6 * image.light[seen, None])
+    return picture

@@ -1,0 +1,77 @@
+"""Sorting series into the rows and columns that a layout asks for."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from meshwb.workbench.reports.factors import (
+    ARENA,
+    CLASS,
+    MATCHED_NOISE,
+    key_of,
+    label_of,
+    same_value,
+    telling_apart,
+)
+from meshwb.workbench.reports.layouts import Layout
+from meshwb.workbench.reports.series import ALL_CLASSES, Group, Series
+
+Key = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Grid:
+    row_factors: Key
+    column_factors: Key
+    blocks: list[list[Key]]
+    """The rows, in runs of those that are compared with each other."""
+    columns: list[Key]
+    groups: dict[tuple[Key, Key], list[Series]]
+
+    @classmethod
+    def of(cls, series: Sequence[Series], rows: Key, columns: Key) -> "Grid":
+        if CLASS in rows + columns:
+            series = [part for one in series for part in one.by_class()]
+            series.sort(key=lambda one: (one.factors[CLASS] == ALL_CLASSES, one.factors[CLASS]))
+        rows += tuple(telling_apart([one.factors for one in series], rows + columns))
+        groups = defaultdict(list)
+        for one in series:
+            groups[key_of(one.factors, rows), key_of(one.factors, columns)].append(one)
+        blocks = _blocks(list(dict.fromkeys(row for row, _ in groups)), rows)
+        return cls(rows, columns, blocks, list(dict.fromkeys(key for _, key in groups)), groups)
+
+    @property
+    def rows(self) -> list[Key]:
+        return [row for block in self.blocks for row in block]
+
+    def at(self, row: Key, column: Key) -> Group:
+        return self.groups.get((row, column), [])
+
+    def row_label(self, row: Key) -> str:
+        given = {name: text for name, text in zip(self.row_factors, row, strict=True) if text}
+        return label_of(given, self.row_factors)
+
+    def column_label(self, column: Key) -> str:
+        return label_of(dict(zip(self.column_factors, column, strict=True)), self.column_factors)
+
+
+def _blocks(rows: list[Key], factors: Key) -> list[list[Key]]:
+    """Rows are compared under one victim and one condition or, if none share those, with all."""
+    blocks = defaultdict(list)
+    for row in rows:
+        arena = [text for name, text in zip(factors, row, strict=True) if name in ARENA]
+        blocks[tuple(arena)].append(row)
+    return [rows] if len(blocks) == len(rows) and CLASS not in factors else list(blocks.values())
+
+
+def quoted_figure(layout: Layout, group: Group, metric: str) -> str:
+    """What was published for these settings, as it was printed. Empty if nothing was."""
+    heading, *rows = layout.quoted or [()]
+    if not group or metric not in heading or group[0].factors["method"].startswith(MATCHED_NOISE):
+        return ""
+    for row in rows:
+        texts = dict(zip(heading, row, strict=True))
+        settings = [(name, text) for name, text in texts.items() if name not in layout.metrics]
+        if all(same_value(group[0].factors.get(name, ""), text) for name, text in settings):
+            return texts[metric]
+    return ""

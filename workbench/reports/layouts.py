@@ -1,0 +1,118 @@
+"""What a table or a figure is to show. A study's file has these; for plain runs they are chosen."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+from meshwb.workbench.jobs.spec import as_text
+from meshwb.workbench.reports.factors import ARENA, JUDGING, Factors, same_value, telling_apart
+from meshwb.workbench.reports.metrics import METRICS, values_in
+from meshwb.workbench.reports.series import Series
+
+
+def _texts(value: Any) -> Any:
+    values = value if isinstance(value, list | tuple) else [value]
+    return [as_text(each) if isinstance(each, bool | int | float) else each for each in values]
+
+
+Texts = Annotated[tuple[str, ...], BeforeValidator(_texts)]
+"""One value, or a list of them."""
+FigureKind = Literal["budget", "steps", "angle", "setting", "matrix", "gallery"]
+
+
+class Layout(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    title: str = ""
+    note: str = ""
+    rows: Texts = ("method",)
+    """Any other factor that varies within a cell is added to these: only seeds are pooled."""
+    columns: Texts = ()
+    metrics: Texts = ("success",)
+    where: dict[str, Texts] = {}
+    """The values that factors must have."""
+    source: str = ""
+    quoted: tuple[Texts, ...] = ()
+    """Published figures: a heading of factors and metrics, and then rows."""
+
+    def takes(self, factors: Factors) -> bool:
+        return all(
+            any(same_value(factors.get(name, ""), text) for text in texts)
+            for name, texts in self.where.items()
+        )
+
+    def select(self, series: Sequence[Series]) -> list[Series]:
+        return [one for one in series if self.takes(one.factors)]
+
+
+class FigureLayout(Layout):
+    """Each row is a line, or a column of a gallery. Each column is a panel."""
+
+    kind: FigureKind
+    x: str = ""
+    """The distortion along a budget's axis, or the factor along a setting's."""
+
+
+def _has(series: Sequence[Series], metric: str) -> bool:
+    return any(values_in(one, METRICS[metric]) for one in series)
+
+
+def _by_goal(series: Sequence[Series]) -> Iterator[tuple[str, list[Series]]]:
+    for goal, targeted in (("Targeted", True), ("Untargeted", False)):
+        if chosen := [one for one in series if one.targeted == targeted]:
+            yield goal, chosen
+
+
+def default_tables(series: Sequence[Series]) -> Iterator[tuple[Layout, list[Series]]]:
+    """A table for each goal, since the figures of one say nothing of the other."""
+    for goal, chosen in _by_goal(series):
+        judged = [name for name in ("point_success", "worst_success") if _has(chosen, name)]
+        if goal == "Targeted":
+            metrics = ["clean_accuracy", "success", *judged, "subtle_success", "chamfer"]
+            metrics += ["curvature", "new_crossings"]
+        else:
+            metrics = ["clean_accuracy", "accuracy", "success", *judged, "l2", "chamfer"]
+            metrics += ["new_crossings"]
+        varying = telling_apart([one.factors for one in chosen])
+        arena = [name for name in varying if name in ARENA]
+        if "victim" not in arena and all(not one.threat.transferred_from for one in chosen):
+            arena = ["victim", *(name for name in arena if name != "judge")]
+        elif "judge" not in arena:
+            arena.insert(0, "judge")
+        yield Layout(title=f"{goal} attacks", rows=(*arena, "method"), metrics=metrics), chosen
+
+
+def default_figures(series: Sequence[Series]) -> Iterator[tuple[FigureLayout, list[Series]]]:
+    """Every kind of figure that these results can fill."""
+    for goal, chosen in _by_goal(series):
+        varying = telling_apart([one.factors for one in chosen])
+        panels = [name for name in varying if name in JUDGING]
+        made = [one for one in chosen if not one.evaluation]
+        wanted: list[tuple[FigureKind, str, list[Series], dict[str, Any]]] = [
+            ("budget", "success against distortion budget", chosen, {}),
+            ("steps", "success against steps", made, {}),
+            *(
+                ("setting", f"success against {name}", chosen, {"x": name})
+                for name in varying
+                if len({one.factors[name] for one in chosen if _is_number(one, name)}) > 1
+                and "weights" not in name
+            ),
+        ]
+        if _has(chosen, "worst_success"):
+            wanted.append(("angle", "success over the sweep", chosen, {}))
+        if any(one.threat.transferred_from for one in chosen):
+            transfer = {"rows": ("victim", "method"), "columns": "judge"}
+            wanted.append(("matrix", "transfer between victims", chosen, transfer))
+        wanted.append(("gallery", "clean and attacked meshes", made or chosen, {"columns": ()}))
+        for kind, title, shown, more in wanted:
+            fields = {"title": f"{goal} {title}" if kind != "gallery" else f"{goal}: {title}"}
+            yield FigureLayout(kind=kind, **{"columns": panels, **fields, **more}), shown
+
+
+def _is_number(series: Series, name: str) -> bool:
+    try:
+        float(series.factors.get(name, ""))
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,106 @@
+"""A whole report, from runs or from a study's series. Importing this is quick."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from meshwb.core.errors import InputError
+from meshwb.workbench.jobs.queue import Run, get_run, select_runs
+from meshwb.workbench.reports.accounts import Origin, counts_table, origins
+from meshwb.workbench.reports.cautions import cautions
+from meshwb.workbench.reports.flags import gaps
+from meshwb.workbench.reports.layouts import FigureLayout, Layout, default_figures, default_tables
+from meshwb.workbench.reports.series import Series, load_series
+from meshwb.workbench.reports.tables import Table
+from meshwb.workbench.reports.tabulating import Tabulation
+from meshwb.workbench.workspace.store import Workspace
+
+_RUNS = re.compile(r"last|all|\d{1,18}(-\d{1,18})?", re.IGNORECASE | re.ASCII)
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    about: str
+    command: str
+    """The one that makes this report."""
+    results: tuple[Table, ...]
+    support: tuple[Table, ...]
+    """The paired comparisons, and the count of what became of every mesh."""
+    warnings: tuple[str, ...]
+    origins: tuple[Origin, ...]
+    whole: bool
+    """Whether every mesh has a result, or was skipped."""
+    figures: tuple[tuple[FigureLayout, Sequence[Series]], ...]
+    """What `figures.make_figures` draws on. That reads files, so it is left until it is wanted."""
+
+    @property
+    def tables(self) -> tuple[Table, ...]:
+        return self.results + self.support
+
+
+def make_report(
+    workspace: Workspace,
+    series: Sequence[Series],
+    title: str,
+    command: str,
+    about: str = "",
+    tables: Sequence[Layout] = (),
+    figures: Sequence[FigureLayout] = (),
+) -> Report:
+    """With no layouts of tables, or none of figures, they are chosen to suit the series."""
+    laid_out = [(layout, series) for layout in tables] or default_tables(series)
+    tabulations = [Tabulation(*pair) for pair in laid_out]
+    drawn = [(layout, layout.select(series)) for layout in figures] or default_figures(series)
+    paired = filter(None, (tabulation.paired() for tabulation in tabulations))
+    runs, warnings = origins(workspace, series), cautions(series)
+    if len({origin.facts.get("Versions") for origin in runs} - {None}) > 1:
+        warnings.append("The runs were made by different versions of the code or its libraries.")
+    return Report(
+        title,
+        about,
+        command,
+        tuple(tabulation.results() for tabulation in tabulations),
+        (*paired, counts_table(series)),
+        tuple(warnings),
+        tuple(runs),
+        not any(gaps(series)),
+        tuple(drawn),
+    )
+
+
+def names_runs(name: str) -> bool:
+    """Whether this is an id, a range such as `3-7`, `last` or `all`."""
+    return bool(_RUNS.fullmatch(name))
+
+
+def report_on_runs(workspace: Workspace, names: Sequence[str]) -> Report:
+    runs = {run.id: run for name in names for run in _runs_called(workspace, name)}
+    series, listed = load_series(workspace, list(runs.values())), _ranges(runs)
+    title = f"Run{'s' * (len(runs) > 1)} {', '.join(listed)}"
+    return make_report(workspace, series, title, f"meshwb report {' '.join(listed)}")
+
+
+def _runs_called(workspace: Workspace, name: str) -> list[Run]:
+    judged = "kind IN ('attack', 'evaluate')"
+    if name.lower() == "all":
+        runs = select_runs(workspace, f"{judged} ORDER BY id")
+    elif "-" in name:
+        ends = sorted(map(int, name.split("-")))
+        runs = select_runs(workspace, f"{judged} AND id BETWEEN ? AND ? ORDER BY id", *ends)
+    else:
+        return [get_run(workspace, name)]
+    if not runs:
+        raise InputError(f"runs {name}", f"no attack or evaluation in {workspace.root}")
+    return runs
+
+
+def _ranges(ids: Iterable[int]) -> list[str]:
+    """1, 2, 3, 7 -> `1-3`, `7`"""
+    spans: list[list[int]] = []
+    for run_id in ids:
+        if spans and spans[-1][-1] == run_id - 1:
+            spans[-1][1:] = [run_id]
+        else:
+            spans.append([run_id])
+    return ["-".join(map(str, span)) for span in spans]

@@ -1,0 +1,74 @@
+"""Writing reports and their figures to files. Importing this is quick."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, get_args
+
+from meshwb.core.data.atomic import atomic_write
+from meshwb.core.data.source import blaming
+from meshwb.core.errors import InputError
+from meshwb.workbench.reports.figures import make_figures
+from meshwb.workbench.reports.formats import latex, markdown, page, spreadsheet
+from meshwb.workbench.reports.report import Report
+from meshwb.workbench.workspace.store import Workspace
+
+Format = Literal["latex", "csv", "markdown", "html"]
+SUFFIXES: dict[Format, tuple[str, ...]] = {
+    "latex": (".tex",),
+    "csv": (".csv",),
+    "markdown": (".md", ".markdown"),
+    "html": (".html", ".htm"),
+}
+PAGE_DPI, PRINT_DPI = 170, 300
+_WRITERS = {"latex": latex.document, "csv": spreadsheet.document, "markdown": markdown.document}
+
+
+def destination(out: Path, form: Format | None) -> tuple[Path, Format]:
+    """The file and its format. A folder gets `report.SUFFIX`, and a suffix may tell the format."""
+    out = out.expanduser()
+    form = form or next((f for f, ends in SUFFIXES.items() if out.suffix.lower() in ends), None)
+    if form is None:
+        raise InputError(
+            out, f"does not tell the format: give --format {'|'.join(get_args(Format))}"
+        )
+    if out.suffix.lower() == ".toml":
+        raise InputError(out, "would be a study's file: choose another name for the report")
+    return out / f"report{SUFFIXES[form][0]}" if out.is_dir() else out, form
+
+
+def report_text(workspace: Workspace, reports: Sequence[Report], form: Format) -> str:
+    if form != "html":
+        return _WRITERS[form](reports)
+    from meshwb.workbench.reports.drawing import render
+
+    pictures = [
+        [(f.title, render(f, ["png"], PAGE_DPI)[0]) for f in make_figures(workspace, report)]
+        for report in reports
+    ]
+    return page.document(reports, pictures)
+
+
+def write_report(workspace: Workspace, reports: Sequence[Report], out: Path, form: Format) -> None:
+    _write(out, report_text(workspace, reports, form).encode())
+
+
+def write_figures(workspace: Workspace, reports: Sequence[Report], folder: Path) -> list[Path]:
+    """Each figure as PDF and as PNG, named for its title."""
+    from meshwb.workbench.reports.drawing import render
+
+    written: list[Path] = []
+    for figure in (figure for report in reports for figure in make_figures(workspace, report)):
+        name = "-".join(re.findall(r"[a-z0-9]+", figure.title.lower()))[:80] or figure.kind
+        if any(path.stem == name for path in written):
+            name += f"-{len(written) // 2 + 1}"
+        forms = ("pdf", "png")
+        for form, data in zip(forms, render(figure, forms, PRINT_DPI), strict=True):
+            written.append(folder.expanduser() / f"{name}.{form}")
+            _write(written[-1], data)
+    return written
+
+
+def _write(path: Path, data: bytes) -> None:
+    with blaming(path), atomic_write(path) as file:
+        file.write(data)

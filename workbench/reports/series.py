@@ -1,0 +1,205 @@
+"""Results as reports need them: a series for each setting, with a record for each mesh."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from meshwb.core.errors import InputError
+from meshwb.workbench.jobs.queue import ItemState, Run, select_runs
+from meshwb.workbench.jobs.spec import AttackSpec, EvaluateSpec
+from meshwb.workbench.reports.factors import (
+    CLASS,
+    Factors,
+    attack_factors,
+    control_factors,
+    evaluation_factors,
+)
+from meshwb.workbench.workspace.results import Judgement, Result, read_result
+from meshwb.workbench.workspace.store import Workspace
+from meshwb.workbench.workspace.threats import Threat
+
+ALL_CLASSES = "all"
+
+
+@dataclass(slots=True)
+class Record:
+    """One mesh in one run. Its result, if it has a verdict, is in `result_folder(run, name)`."""
+
+    run: int
+    name: str
+    path: str
+    stamp: str | None
+    state: ItemState
+    labelled: bool
+    label: str | None
+    target: str | None
+    seconds: float
+    verdict: Judgement | None
+    """Without the class probabilities, which are most of its size."""
+    mesh: str
+    """What records of one mesh share: its name, and its digest if another has that name."""
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The meshes under one value of every setting, in as many runs as it took."""
+
+    factors: Factors
+    attack: AttackSpec
+    evaluation: EvaluateSpec | None = None
+    runs: Sequence[Run] = ()
+    records: Sequence[Record] = ()
+    unqueued: int = 0
+    """Meshes that a study asks for, and no run has."""
+    columns: dict[str, dict[str, float]] = field(default_factory=dict, init=False, repr=False)
+    """Each metric's values by mesh, once they have been asked for."""
+
+    @property
+    def is_control(self) -> bool:
+        return self.attack.attack == "noise"
+
+    @property
+    def threat(self) -> Threat:
+        """The first release, which kept none, had only white-box attacks of its own."""
+        first = Threat(attack=self.attack.attack, knowledge="white-box")
+        if self.factors["judge_weights"] != self.factors["weights"]:
+            first = first.model_copy(update={"transferred_from": self.factors["victim"]})
+        return (self.evaluation or self.attack).threat or first
+
+    @cached_property
+    def targeted(self) -> bool:
+        targets = [record.target for record in self.records if record.verdict]
+        return any(targets) if targets else self.factors["target"] != "none"
+
+    @cached_property
+    def states(self) -> Counter[str]:
+        return Counter(record.state for record in self.records)
+
+    def by_class(self) -> list["Series"]:
+        """A series for each true class, and then one for all."""
+        classes = defaultdict(list)
+        for record in self.records:
+            classes[record.label or "unlabelled"].append(record)
+        parts = [
+            replace(self, factors={**self.factors, CLASS: name}, records=records, unqueued=0)
+            for name, records in sorted(classes.items())
+        ]
+        return [*parts, replace(self, factors={**self.factors, CLASS: ALL_CLASSES})]
+
+
+Group = Sequence[Series]
+"""Series that differ in their seeds alone."""
+
+
+def read_records(workspace: Workspace, run_id: int) -> list[Record]:
+    rows = workspace.read(
+        "SELECT name, path, stamp, state, labelled, label, target, seconds, "
+        "json_replace(verdict, '$.probabilities', json('[]')) FROM items WHERE run = ? "
+        "ORDER BY number",
+        run_id,
+    )
+    parse = Judgement.model_validate_json
+    return [
+        Record(run_id, name, path, stamp, state, bool(labelled), label, target, seconds,
+               parse(verdict) if verdict else None, name)
+        for name, path, stamp, state, labelled, label, target, seconds, verdict in rows
+    ]  # fmt: skip
+
+
+def result_of(workspace: Workspace, records: Iterable[Record]) -> Result | None:
+    """The first of their results that can be read."""
+    for record in records:
+        with suppress(InputError):
+            if record.verdict:
+                return read_result(workspace.result_folder(record.run, record.name))
+    return None
+
+
+def digest_of(workspace: Workspace, records: Iterable[Record]) -> str | None:
+    """That of the geometry that was attacked, for records of one file."""
+    result = result_of(workspace, records)
+    return result.provenance.mesh_digest if result else None
+
+
+def load_series(workspace: Workspace, runs: Sequence[Run]) -> list[Series]:
+    """The series of attacks and evaluations. Runs that complete each other make one series."""
+    loaded = [_series_of(workspace, run) for run in runs]
+    tell_namesakes_apart(workspace, loaded)
+    alike = defaultdict(list)
+    for series in loaded:
+        alike[frozenset(series.factors.items())].append(series)
+    return [series for parts in alike.values() for series in _merged(parts)]
+
+
+def _merged(parts: list[Series]) -> list[Series]:
+    judged = [record.mesh for part in parts for record in part.records if record.verdict]
+    if len(set(judged)) < len(judged):
+        return [replace(one, factors={**one.factors, "run": str(one.runs[0].id)}) for one in parts]
+    records: dict[str, Record] = {}
+    for part in parts:
+        records |= {r.mesh: r for r in part.records if r.verdict or r.mesh not in records}
+    runs = [part.runs[0] for part in parts]
+    return [replace(parts[0], runs=runs, records=list(records.values()))]
+
+
+def _series_of(workspace: Workspace, run: Run) -> Series:
+    if not isinstance(run.spec, AttackSpec | EvaluateSpec):
+        raise InputError(f"run {run.id}", f"is no attack or evaluation, but a run of {run.kind}")
+    records, weights = read_records(workspace, run.id), run.victim_digest or ""
+    if isinstance(run.spec, AttackSpec):
+        return Series(_factors(workspace, run.spec, weights), run.spec, None, [run], records)
+    attack, its_weights = _attack_behind(workspace, run, records)
+    factors = evaluation_factors(_factors(workspace, attack, its_weights), run.spec, weights)
+    _trace_inputs(workspace, run.spec.run, records)
+    return Series(factors, attack, run.spec, [run], records)
+
+
+def _factors(workspace: Workspace, spec: AttackSpec, weights: str) -> Factors:
+    factors = attack_factors(spec, weights)
+    like = spec.settings.get("like") if spec.attack == "noise" else None
+    for run in select_runs(workspace, "id = ?", like):
+        if isinstance(run.spec, AttackSpec):
+            return control_factors(factors, attack_factors(run.spec, weights))
+    return factors
+
+
+def _attack_behind(workspace: Workspace, run: Run, records: list[Record]) -> tuple[AttackSpec, str]:
+    """The attack that an evaluation judges, and its victim's digest. Its run may be gone."""
+    if (result := result_of(workspace, records)) and (made := result.provenance.attack):
+        return AttackSpec.model_validate(made.spec), made.victim_digest
+    source = run
+    while isinstance(source.spec, EvaluateSpec):
+        source = next(iter(select_runs(workspace, "id = ?", source.spec.run)), run)
+        if source.id >= run.id:
+            break
+    if not isinstance(source.spec, AttackSpec):
+        raise InputError(f"run {run.id}", "has no result, and the attack that it judges is gone")
+    return source.spec, source.victim_digest or ""
+
+
+def _trace_inputs(workspace: Workspace, source: int, records: list[Record]) -> None:
+    """An evaluation's inputs are result folders. Name the mesh files behind them instead."""
+    rows = workspace.read("SELECT name, path, stamp FROM items WHERE run = ?", source)
+    inputs = {name: (path, stamp) for name, path, stamp in rows}
+    for record in records:
+        if record.name in inputs and Path(record.path).parts[-3:-2] == (str(source),):
+            record.path, record.stamp = inputs[record.name]
+
+
+def tell_namesakes_apart(workspace: Workspace, series: Sequence[Series]) -> None:
+    """Results are read only where one name stands for several files, or for a changed one."""
+    files: dict[str, dict[tuple[str, str | None], list[Record]]] = defaultdict(dict)
+    for one in series:
+        for record in one.records:
+            files[record.name].setdefault((record.path, record.stamp), []).append(record)
+    for name, versions in files.items():
+        if len(versions) == 1:
+            continue
+        digests = [digest_of(workspace, records) for records in versions.values()]
+        if len(set(digests) - {None}) > 1:
+            for records, digest in zip(versions.values(), digests, strict=True):
+                for record in records:
+                    record.mesh = f"{name} {digest}"

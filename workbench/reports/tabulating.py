@@ -1,0 +1,213 @@
+"""From series and a layout to a table of results, and to its paired comparisons."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from string import ascii_lowercase
+
+from meshwb.workbench.reports import flags
+from meshwb.workbench.reports.factors import CLASS, TITLES, changed_settings
+from meshwb.workbench.reports.grids import Grid, Key, quoted_figure
+from meshwb.workbench.reports.layouts import Layout
+from meshwb.workbench.reports.metrics import (
+    METRICS,
+    OVER_ALL_MESHES,
+    Metric,
+    difference,
+    estimate,
+)
+from meshwb.workbench.reports.series import Group, Record, Series
+from meshwb.workbench.reports.tables import QUOTED, Cell, Column, Note, Row, Table, measured_cells
+
+STRONGEST = "best of these, per mesh"
+
+_PAIRED = (
+    "Each row less the first of its block, on the meshes that both cover: for a share the mean "
+    "difference in points, otherwise the median difference. Brackets hold 95% intervals, and p is "
+    "from the two-sided sign test, uncorrected for the number of comparisons."
+)
+
+
+class Tabulation:
+    def __init__(self, layout: Layout, series: Sequence[Series]) -> None:
+        self.layout = layout
+        self.grid = Grid.of(layout.select(series), layout.rows, layout.columns)
+        self.metrics = [METRICS[name] for name in layout.metrics]
+        self._block_of = {row: block for block in self.grid.blocks for row in block}
+        self._mismatches = cache(self._find_mismatches)
+
+    def results(self) -> Table:
+        grid = self.grid
+        remarks = {place: list(self._remarks(*place)) for place in grid.groups}
+        notes = _marked(list(remarks.values()))
+        rows: list[Row] = []
+        for block in grid.blocks:
+            for row, following in zip(block, [*block[1:], None], strict=True):
+                cells: list[Cell] = []
+                for column in grid.columns:
+                    own = [notes[note] for note in remarks.get((row, column), ())]
+                    cells += self._cells(grid.at(row, column), [n for n in own if n.mark])
+                rows.append(Row(row, tuple(cells)))
+                quoted = self._quoted(row)
+                if any(quoted) and (following is None or quoted != self._quoted(following)):
+                    labels = (*row[:-1], f"{row[-1]}, {QUOTED}")
+                    rows.append(Row(labels, tuple(map(Cell, quoted)), "quoted"))
+            rows += self._strongest(block)
+        source = self.layout.source if any(row.kind == "quoted" for row in rows) else ""
+        general = map(Note, filter(None, self._explanations(source)))
+        ordered = sorted(notes.values(), key=lambda note: bool(note.mark))
+        return self._table(self.layout.title, self.metrics, rows, [*general, *ordered], source)
+
+    def paired(self) -> Table | None:
+        """None where no two rows can be compared."""
+        metrics = [metric for metric in self.metrics if metric.name != "clean_accuracy"]
+        rows = []
+        for first, *others in self.grid.blocks:
+            for row in others:
+                cells: list[Cell] = []
+                for column in self.grid.columns:
+                    cells += self._differences(row, first, column, metrics)
+                if any(cell.estimate for cell in cells):
+                    labels = [
+                        a if a == b else f"{a} − {b}" for a, b in zip(row, first, strict=True)
+                    ]
+                    rows.append(Row(tuple(labels), tuple(cells)))
+        title = f"{self.layout.title}: paired differences"
+        return self._table(title, metrics, rows, [Note(_PAIRED)]) if rows else None
+
+    def _table(
+        self,
+        title: str,
+        metrics: list[Metric],
+        rows: list[Row],
+        notes: list[Note],
+        source: str = "",
+    ) -> Table:
+        columns = tuple(
+            Column(self.grid.column_label(column), metric.heading, metric)
+            for column in self.grid.columns
+            for metric in metrics
+        )
+        stubs = tuple(TITLES.get(name, name) for name in self.grid.row_factors)
+        return Table(title, stubs, columns, tuple(rows), tuple(notes), source)
+
+    def _cells(self, group: Group, notes: Sequence[Note] = ()) -> list[Cell]:
+        estimates = [estimate(group, metric) for metric in self.metrics]
+        return measured_cells(group, self.metrics, estimates, tuple(notes))
+
+    def _quoted(self, row: Key) -> list[str]:
+        return [
+            quoted_figure(self.layout, self.grid.at(row, column), metric.name).removesuffix("%")
+            for column in self.grid.columns
+            for metric in self.metrics
+        ]
+
+    def _reference(self, row: Key, column: Key) -> Key:
+        return next(other for other in self._block_of[row] if self.grid.at(other, column))
+
+    def _find_mismatches(self, row: Key, column: Key) -> list[str]:
+        first = self._reference(row, column)
+        at = self.grid.at
+        return [] if row == first else list(flags.mismatches(at(row, column), at(first, column)))
+
+    def _differences(self, row: Key, first: Key, column: Key, metrics: list[Metric]) -> list[Cell]:
+        ours, theirs = self.grid.at(row, column), self.grid.at(first, column)
+        if not (ours and theirs):
+            return [Cell()] * len(metrics)
+        if any(not cause.startswith("other meshes") for cause in self._mismatches(row, column)):
+            return [Cell("not comparable"), *[Cell()] * len(metrics)][: len(metrics)]
+        gaps = [difference(ours, theirs, metric) for metric in metrics]
+        return measured_cells([*ours, *theirs], metrics, gaps)
+
+    def _remarks(self, row: Key, column: Key) -> Iterator[Note]:
+        group = self.grid.at(row, column)
+        for text in flags.gaps(group):
+            yield Note(text, is_flag=True)
+        if causes := self._mismatches(row, column):
+            first = self.grid.row_label(self._reference(row, column))
+            yield Note(f"Not comparable with {first}: {'; '.join(causes)}.", is_flag=True)
+        queries = estimate(group, METRICS["queries"])
+        goal = "targeted" if group[0].targeted else "untargeted"
+        for title, text in group[0].threat.rows(goal, queries.value if queries else 0):
+            yield Note(f"{title}: {text}.")
+
+    def _strongest(self, block: list[Key]) -> list[Row]:
+        """A row with each mesh's worst case for the victim, where several attacks had a go."""
+        cells: list[Cell] = []
+        for column in self.grid.columns:
+            rows = [row for row in block if self.grid.at(row, column)]
+            groups = [self.grid.at(row, column) for row in rows]
+            attacks = [group for group in groups if not group[0].is_control]
+            rivals = len({group[0].factors["attack"] for group in attacks}) > 1
+            fair = rivals and not any(self._mismatches(row, column) for row in rows)
+            cells += self._cells(_strongest_of(attacks) if fair else [])
+        if not any(cell.estimate for cell in cells):
+            return []
+        shared = [a if len({a, *others}) == 1 else "" for a, *others in zip(*block, strict=True)]
+        shared[shared.index("")] = STRONGEST
+        return [Row(tuple(shared), tuple(cells))]
+
+    def _explanations(self, source: str) -> Iterator[str]:
+        yield self.layout.note
+        over_all = [metric.title for metric in self.metrics if metric.name in OVER_ALL_MESHES]
+        yield (
+            "Figures cover the n meshes that the victim got right before the attack, fooled or not"
+            + (f" ({' and '.join(over_all).lower()}: all meshes)" if over_all else "")
+            + ". Brackets hold 95% intervals over meshes."
+        )
+        if costs := [metric for metric in self.metrics if not metric.is_share]:
+            meanings = " ".join(f"{metric.title}: {metric.meaning}" for metric in costs)
+            yield f"Medians, with the clean mesh in the unit ball. {meanings}"
+        groups = self.grid.groups.values()
+        shown = {*self.grid.row_factors, *self.grid.column_factors}
+        whole = (group for group in groups if not any(series.unqueued for series in group))
+        if CLASS not in shown and len({frozenset(flags.meshes_of(g)) for g in whole}) > 1:
+            yield "The cells do not all cover the same meshes."
+        if changes := "; ".join(_changes([group[0] for group in groups], shown)):
+            yield f"Changed from the presets: {changes}."
+        if source:
+            yield f"Rows marked {QUOTED} were not measured here. They are from {source}."
+
+
+def _marked(remarks: list[list[Note]]) -> dict[Note, Note]:
+    """Give a mark to each flag, and to each other note that does not hold for every cell."""
+    notes: dict[Note, Note] = {}
+    marks = 0
+    for note in dict.fromkeys(note for own in remarks for note in own):
+        notes[note] = note
+        if note.is_flag or not all(note in own for own in remarks):
+            laps, letter = divmod(marks, len(ascii_lowercase))
+            notes[note] = replace(note, mark=f"{ascii_lowercase[letter]}{laps or ''}")
+            marks += 1
+    return notes
+
+
+def _changes(series: Sequence[Series], shown: set[str]) -> Iterator[str]:
+    """For each attack, the settings that are neither its preset's nor among the headings."""
+    found: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
+    for one in series:
+        for name, text in changed_settings(one.attack).items():
+            if name not in shown:
+                found[one.factors["method"]][name][text] = None
+    for method, settings in found.items():
+        listed = (f"{name} = {' or '.join(texts)}" for name, texts in settings.items())
+        yield f"{method} has {', '.join(listed)}"
+
+
+def _strongest_of(groups: Sequence[Group]) -> list[Series]:
+    """For each seed, each mesh under the attack that did best and, of equals, moved it least."""
+
+    def strength(record: Record) -> tuple[float, float]:
+        verdict = record.verdict
+        return (verdict.success, -verdict.distortion.chamfer) if verdict else (-1, 0)
+
+    by_seed = defaultdict(list)
+    for series in (series for group in groups for series in group):
+        by_seed[series.factors["seed"]].append(series)
+    strongest = []
+    for rivals in by_seed.values():
+        records = sorted((record for one in rivals for record in one.records), key=strength)
+        best = list({record.mesh: record for record in records}.values())
+        strongest.append(replace(rivals[0], records=best, runs=[r for s in rivals for r in s.runs]))
+    return strongest

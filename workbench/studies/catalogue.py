@@ -1,0 +1,65 @@
+"""Finding studies: those that ship with meshwb, users' files, and those a workspace has run."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from meshwb.core.data.atomic import atomic_write
+from meshwb.core.data.names import suggestion
+from meshwb.core.data.source import blaming
+from meshwb.core.errors import InputError
+from meshwb.workbench.studies.reading import Study, read_study
+from meshwb.workbench.workspace.store import Workspace
+
+SHIPPED = Path(__file__).with_name("shipped")
+MOST_RECENT = 50
+
+_RECENT = TypeAdapter(list[tuple[str, bool]])
+
+
+def shipped() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SHIPPED.glob("*.toml"), key=_tables_first)}
+
+
+def _tables_first(path: Path) -> tuple[object, ...]:
+    paper, _, rest = path.stem.partition("-")
+    return paper, not rest.startswith("table"), "-c" in rest, rest
+
+
+def find_studies(name: str, quick: bool = False) -> list[Study]:
+    """A file, a shipped study, or all those of one paper: `iso` or `walks`."""
+    known, wanted = shipped(), name.casefold()
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (these never raise)
+    if os.path.isfile(path):  # noqa: PTH113
+        return [read_study(path.absolute(), str(path.absolute()), quick)]
+    if names := [each for each in known if wanted in (each, each.partition("-")[0])]:
+        return [read_study(known[each], each, quick) for each in names]
+    raise InputError(name, f"is neither a file nor a shipped study; {suggestion(name, known)}")
+
+
+def copy_study(study: Study, folder: Path) -> Path:
+    """Put a copy in a folder, to be edited. A file that is there is never replaced."""
+    with blaming(copy := folder.expanduser() / study.path.name):
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        with copy.open("xb") as file:
+            file.write(study.path.read_bytes())
+    return copy
+
+
+def _recent_file(workspace: Workspace) -> Path:
+    return workspace.root / "studies.json"
+
+
+def recent_studies(workspace: Workspace) -> list[tuple[str, bool]]:
+    """What `find_studies` takes, for each study that was run here, the latest first."""
+    with suppress(OSError, ValueError):
+        return _RECENT.validate_json(_recent_file(workspace).read_bytes())
+    return []
+
+
+def remember(workspace: Workspace, study: Study) -> None:
+    recent = dict.fromkeys([(study.reference, study.quick), *recent_studies(workspace)])
+    with suppress(OSError, ValueError), atomic_write(_recent_file(workspace)) as file:
+        file.write(_RECENT.dump_json(list(recent)[:MOST_RECENT]))
