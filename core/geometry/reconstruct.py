@@ -13,10 +13,10 @@ from scipy.sparse.linalg import LaplacianNd, cg
 from meshwb.core.geometry.mesh import Floats, Mesh
 from meshwb.core.geometry.remesh import remesh
 
-SURFACE_CELLS, MOST_CELLS = 16_000, 400_000
-"""The grid is as fine as these allow: cells that the surface covers, and cells in all."""
-LEVEL = 0.45
-"""A part thinner than a cell barely reaches ½, and would be lost at that level."""
+SURFACE_CELLS, MOST_CELLS, MOST_CELLS_A_SIDE = 16_000, 400_000, 256
+"""The grid is as fine as these allow. The first counts the cells that the surface covers."""
+LEVEL = 0.9
+"""Of the function's median at the points. A part thinner than a cell barely reaches that."""
 SCREENING = 4.0
 """What passing through the points weighs against following their normals."""
 _MARGIN = 3
@@ -28,18 +28,20 @@ def reconstruct(points: Floats, normals: Floats, area: float, faces: int) -> Mes
     `points` (N, 3) are spread evenly over a surface of this `area`, and have its outward unit
     `normals` (N, 3). Tens of thousands are needed, or the surface has holes.
     """
-    cell = max(np.sqrt(area / SURFACE_CELLS), np.cbrt(np.ptp(points, axis=0).prod() / MOST_CELLS))
+    size = np.ptp(points, axis=0)
+    finest = max(np.cbrt(size.prod() / MOST_CELLS), size.max() / MOST_CELLS_A_SIDE)
+    cell = max(np.sqrt(area / SURFACE_CELLS), finest)
     origin = points.min(axis=0) - _MARGIN * cell
     places = (points - origin) / cell
     shape = np.ceil(places.max(axis=0)).astype(int) + _MARGIN + 1
-    inside = _indicator(places, normals, area / cell**2 / len(points), tuple(shape.tolist()))
+    level = _level(places, normals, area / cell**2 / len(points), tuple(shape.tolist()))
     grid = igl.grid(shape) * (shape - 1) * cell + origin
-    surface = Mesh(*igl.marching_cubes(LEVEL - inside.ravel(order="F"), grid, *shape, 0.0)[:2])
+    surface = Mesh(*igl.marching_cubes(level.ravel(order="F"), grid, *shape, 0.0)[:2])
     return remesh(surface, faces)
 
 
-def _indicator(places: Floats, normals: Floats, share: float, shape: tuple[int, ...]) -> Floats:
-    """The function at each node. All is in cells, and each point stands for the area `share`."""
+def _level(places: Floats, normals: Floats, share: float, shape: tuple[int, ...]) -> Floats:
+    """At each node, negative inside. Lengths are in cells, and `share` is one point's area."""
     at_points = NdBSpline.design_matrix(places, tuple(np.arange(-1.0, n + 1) for n in shape), 1)
     at_points.resize(len(places), np.prod(shape))
     field = (share * at_points.T @ normals).reshape(*shape, 3)
@@ -49,4 +51,4 @@ def _indicator(places: Floats, normals: Floats, share: float, shape: tuple[int, 
     system = (screening @ at_points - laplacian).astype(np.float32)
     known = (np.ravel(divergence) + screening.sum(axis=1) / 2).astype(np.float32)
     inside = cg(system, known, rtol=1e-3, M=sparse.diags_array(1 / system.diagonal()))[0]
-    return np.asarray(inside, np.float64).reshape(shape)
+    return np.asarray(LEVEL * np.median(at_points @ inside) - inside, np.float64).reshape(shape)

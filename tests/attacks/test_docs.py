@@ -18,7 +18,10 @@ def settings_table(settings):
     return "\n".join(["| Setting | Default | Meaning |", "|---|---|---|", *rows])
 
 
-@pytest.mark.parametrize("preset", ["default", "paper"])
-def test_the_manual_lists_the_settings_as_they_are_specified(preset):
-    table = settings_table(ATTACKS["iso"].presets[preset].defaults)
+@pytest.mark.parametrize(
+    ("attack", "preset"),
+    [("iso", "paper"), *((name, "default") for name in ATTACKS if name != "walk")],
+)
+def test_the_manual_lists_the_settings_as_they_are_specified(attack, preset):
+    table = settings_table(ATTACKS[attack].presets[preset].defaults)
     assert table in PAGE.read_text("utf-8"), f"{PAGE} should have:\n{table}"

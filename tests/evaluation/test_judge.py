@@ -13,6 +13,7 @@ from meshwb.core.evaluation.judge import decisive_points, judge, predict
 from meshwb.core.evaluation.maps import vertex_maps
 from meshwb.core.evaluation.metrics import distortion
 from meshwb.core.evaluation.statistics import mean_interval, median_interval, wilson
+from meshwb.core.transforms.victim import transformed
 from meshwb.models.loading import load_victim
 from tests.toys import box, longest_axis, shaken, sphere
 
@@ -53,6 +54,27 @@ def test_hits_follow_the_goal(device):
     found = judge(longest_axis(device), [*cases, cases[2]], [attacked] * 3 + [clean])
     assert [verdict.hits for verdict in found] == [32, 0, 32, 0]
     assert [verdict.fooled for verdict in found] == [True, False, True, False]
+
+
+def test_a_rebuilt_mesh_has_only_the_metrics_and_the_map_that_need_no_matching_vertices():
+    clean, rebuilt = sphere(4, [10] * 3), sphere(3, [11] * 3)
+    found = distortion(clean, rebuilt, seed=0)
+    missing = {name for name, value in found if value is None}
+    assert missing == {"curvature", "stretch", "bend", "l2", "rms_shift", "max_shift"}
+    assert found.chamfer == pytest.approx(2 * 0.1**2, rel=0.05)
+    assert vertex_maps(clean, rebuilt) == {
+        "distance": pytest.approx(np.full(len(rebuilt.vertices), 0.1))
+    }
+
+
+@pytest.mark.parametrize("level", [2, 4], ids=["fewer points than the victim takes", "more"])
+def test_a_cloud_is_judged_apart_from_its_mesh(level):
+    clean, cloud = sphere(2, (1, 0.9, 0.9)), sphere(level, (0.9, 1, 0.9)).vertices
+    victim, cases = longest_axis(), [Case(clean, 0, 1, 0)] * 2
+    both, mesh_only = judge(victim, cases, [clean] * 2, [cloud, None])
+    assert (both.hits, both.as_points.hits, mesh_only.as_points) == (0, 32, None)
+    (turned,) = judge(transformed(victim, "rotate-up"), cases[:1], [clean], [cloud])
+    assert turned.as_points is None
 
 
 def test_success_is_not_subtle_past_the_chamfer_limit_or_with_a_crossing():
