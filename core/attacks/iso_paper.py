@@ -11,10 +11,12 @@ Where the paper is silent, this reads it so:
 - With no target, CE is that of all the wrong classes together.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
+from meshwb.core.attacks.rounds import Round, bisected, cross_entropy, fresh_logits, holds
 from meshwb.core.attacks.settings.iso import PaperIsoSettings
 from meshwb.core.attacks.task import Task
 from meshwb.core.attacks.types import Proposal
@@ -22,40 +24,27 @@ from meshwb.core.geometry.batch import weighted_mean
 from meshwb.core.geometry.curvature import angle_deficits, mean_curvatures
 from meshwb.core.geometry.smoothness import edge_loss, laplace_loss
 
-CHECK_DRAWS, CHECK_HITS = 8, 7
-REPORT_EVERY = 10
-
 
 def attack(task: Task, settings: PaperIsoSettings) -> list[Proposal]:
-    clean = task.batch
-    beta = clean.vertices.new_full((len(clean),), settings.beta)
-    low, high = torch.zeros_like(beta), torch.full_like(beta, torch.inf)
-    best = torch.zeros_like(clean.vertices)
-    for number in range(settings.rounds):
-        shifts = _descend(task, settings, beta, number)
-        with torch.no_grad():
-            logits = task.victim(clean.moved_to(clean.vertices + shifts), task.streams, CHECK_DRAWS)
-        succeeded = task.goal.hits(logits).sum(1) >= CHECK_HITS
-        best = torch.where((succeeded | (low == 0))[:, None, None], shifts, best)
-        low, high = torch.where(succeeded, beta, low), torch.where(succeeded, high, beta)
-        beta = torch.where(high.isinf(), 2 * beta, (low + high) / 2)
-    return [Proposal(mesh) for mesh in task.moved(best)]
+    shifts = bisected(task, partial(_attempt, task, settings), settings.beta, settings.rounds)
+    return [Proposal(mesh) for mesh in task.moved(shifts)]
 
 
-def _descend(task: Task, settings: PaperIsoSettings, beta: Tensor, number: int) -> Tensor:
-    """One round at fixed weights `beta` (B,). Returns the shifts (B, V, 3)."""
+def _attempt(
+    task: Task, settings: PaperIsoSettings, beta: Tensor, number: int
+) -> tuple[Tensor, Tensor]:
     clean, victim = task.batch, task.victim.rough()
     curvature_of = angle_deficits if settings.curvature == "gaussian" else mean_curvatures
     clean_curvature = curvature_of(clean)
     shifts = torch.zeros_like(clean.vertices, requires_grad=True)
     optimiser = torch.optim.Adam([shifts], settings.learning_rate)
-    success = torch.zeros_like(beta)
-    for step in range(1, settings.steps + 1):
+    descent = Round(task, optimiser, shifts.detach, settings.steps, number, settings.rounds)
+    for _ in range(settings.steps):
         meshes = clean.moved_to(clean.vertices + shifts)
         logits = victim(meshes, task.streams)
         change = (curvature_of(meshes) - clean_curvature).square()
         terms = {
-            "cross-entropy": softplus(-task.goal.log_odds(logits))[:, 0],
+            "cross-entropy": cross_entropy(task.goal, logits),
             "curvature": weighted_mean(change, clean.topology.vertex_mask),
             "laplace": laplace_loss(meshes),
             "edge": edge_loss(meshes),
@@ -65,11 +54,5 @@ def _descend(task: Task, settings: PaperIsoSettings, beta: Tensor, number: int) 
             + settings.laplace_weight * terms["laplace"]
             + settings.edge_weight * terms["edge"]
         )
-        optimiser.zero_grad()
-        loss.sum().backward(inputs=[shifts])
-        optimiser.step()
-        success = success.lerp(task.goal.hits(logits)[:, 0].to(success), 1 / min(step, 10))
-        if step % REPORT_EVERY == 0 or step == settings.steps:
-            done, total = number * settings.steps + step, settings.rounds * settings.steps
-            task.report(done, total, {"loss": loss, "success": success, **terms}, shifts, number)
-    return shifts.detach()
+        descent.advance(loss, task.goal.hits(logits)[:, 0], terms)
+    return shifts.detach(), holds(task.goal, fresh_logits(task, shifts))
