@@ -10,10 +10,12 @@ from meshwb.models.defenses.recipes import DefenseArchitecture
 
 DEFENSE_OF: dict[DefenseArchitecture, str] = {"pu-net": "dup-net", "convonet": "if-defense"}
 DIFFERENCES: dict[DefenseArchitecture, str] = {
-    "pu-net": "Three narrow levels of 16 neighbours in place of four of 32. It predicts offsets, "
-    "not positions, and learns from whole, damaged clouds, not from clean patches.",
-    "convonet": "One volume of 16 cells a side, decoded at 32, in place of three planes of 64. "
-    "Its encoder and decoder are small perceptrons, and the decoder sees no coordinates.",
+    "pu-net": "Three narrow levels of 16 neighbours in place of four of 32. It sees local "
+    "planes and predicts offsets, in place of positions, and learns from whole, damaged clouds, "
+    "not from clean patches.",
+    "convonet": "One volume of 32 cells a side in place of three planes of 64. Points enter it as "
+    "local moments, not through a PointNet. Its decoder has one hidden layer, and reads those "
+    "moments in place of coordinates.",
 }
 _MARKS: dict[DefenseArchitecture, str] = {
     "pu-net": "of new points lie within 0.01 of the surface",

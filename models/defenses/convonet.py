@@ -49,8 +49,8 @@ class _UNet(nn.Module):
 
     def forward(self, grids: Tensor) -> Tensor:
         grids = self.before(grids)
-        grids = self.after(grids if self.detour is None else grids + self.detour(grids))
-        return grids
+        mixed: Tensor = self.after(grids if self.detour is None else grids + self.detour(grids))
+        return mixed
 
 
 class _Finer(nn.Linear):

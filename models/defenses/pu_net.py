@@ -29,7 +29,7 @@ class Design:
     branch: tuple[int, int]
     last: int
     local: bool
-    """Whether it sees only offsets, and gives each new point as an offset from an old one."""
+    """Whether it sees local planes in place of positions, and gives offsets from the old points."""
 
 
 PUBLISHED = Design(
@@ -79,7 +79,7 @@ class PUNet(Network):
             _layers(f"FP_Modules.{number}.mlp", inputs, design.spread)[0]
             for number, inputs in enumerate(found[1:])
         ]
-        joined = (0 if design.local else 3) + found[0] + design.spread * len(self.spreaders)
+        joined = (12 if design.local else 3) + found[0] + design.spread * len(self.spreaders)
         self.branches = [
             nn.Sequential(*_layers(f"FC_Modules.{number}", joined, *design.branch))
             for number in range(BRANCHES)
@@ -98,7 +98,7 @@ class PUNet(Network):
         local = self.design.local
         scale = _MAGNIFICATION if local else 1.0
         points = rows = clouds * scale
-        found = []
+        found, balls = [], []
         for level, (share, radius, _) in zip(self.levels, self.design.levels, strict=True):
             places = rows[:, :, :3]
             if local and share == 1:
@@ -108,13 +108,27 @@ class PUNet(Network):
             members = ball_members(places, chosen, radius * scale, self.design.members)
             rows = level.of_balls(rows, take(places, chosen), members, exact)
             found.append(rows)
+            balls.append(members)
         # As published, the first level's features stay in the order of its farthest points.
-        features = [*([] if local else [points]), found[0][:, :, 3:]]
+        features = [_planes(points, balls[0]) if local else points, found[0][:, :, 3:]]
         for spreader, rows in zip(self.spreaders, found[1:], strict=True):
             features.append(spreader(_interpolated(rows, points)))
         joined = torch.cat(features, dim=2)
         made: Tensor = self.head(torch.stack([branch(joined) for branch in self.branches], dim=1))
         return clouds[:, None] + made / scale if local else made
+
+
+def _planes(points: Tensor, members: Tensor) -> Tensor:
+    """(B, N, 3), (B, N, k) -> (B, N, 12): the way to each ball's plane, and n nᵀ of its normal.
+
+    Maxima are slow to learn these. The adjugate of a flat ball's covariance is a multiple of n nᵀ.
+    """
+    offsets = take(points, members) - points[:, :, None]
+    mean = offsets.mean(2, keepdim=True)
+    spread = (offsets - mean).mT @ (offsets - mean) / members.shape[2]
+    adjugate = torch.cross(spread.roll(-1, 2), spread.roll(-2, 2), dim=3)
+    normals = adjugate / (adjugate.diagonal(dim1=2, dim2=3).sum(2)[..., None, None] + 1e-4)
+    return torch.cat([_MAGNIFICATION * (normals * mean).sum(3), normals.flatten(2)], dim=2)
 
 
 def _interpolated(rows: Tensor, points: Tensor) -> Tensor:
