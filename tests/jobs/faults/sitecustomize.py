@@ -44,8 +44,8 @@ def plant(folder):
             while "stall" in faults and any(file.exists() for file in files):
                 time.sleep(0.05)
 
-        victim = replace(victim, network=network) if faults else victim
-        return real_attack(recipe, settings, victim, cases, stalling, *more)
+        faulty = replace(victim, network=network) if faults else victim
+        return real_attack(recipe, settings, faulty, cases, stalling, *more)
 
     attack.run_attack = run_attack
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
