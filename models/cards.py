@@ -48,20 +48,6 @@ def _each_axis_once(axes: tuple[int, int, int]) -> tuple[int, int, int]:
     return axes
 
 
-class Imitation(BaseModel):
-    """Whose answers an imitator learnt, and how well."""
-
-    model_config = ConfigDict(frozen=True)
-
-    name: str
-    digest: str
-    """Of the victim's weights."""
-    agreed: NonNegativeInt
-    asked: NonNegativeInt
-    """Held-out meshes. On `agreed` of them, it names the class that the victim does."""
-    queries: NonNegativeInt
-
-
 class Imitated(BaseModel):
     """The victim that an imitator learnt from, and how well."""
 
@@ -101,7 +87,6 @@ class Card(BaseModel):
     """What MeshCNN, whose features depend on scale, takes the radius of every mesh to be."""
     options: dict[str, int | float | str] = {}
     """What else its own architecture must know, and its weights do not tell."""
-    imitates: Imitation | None = None
     imitates: Imitated | None = None
     data: str = ""
     """What it was trained on or imported from, with the credit for that."""
@@ -113,7 +98,7 @@ class Card(BaseModel):
 
     @property
     def kind(self) -> VictimKind:
-        return "mesh" if self.architecture in ON_MESHES else "points"
+        return "mesh" if self.architecture in ON_MESHES or self.faces else "points"
 
     @property
     def takes(self) -> str:
@@ -236,9 +221,12 @@ def shipped_cards() -> list[Card]:
 def find_model(
     name_or_path: str, folders: Iterable[Path] = (), others: Iterable[Path] = ()
 ) -> Path:
-    """The file of a shipped model, of one in `folders`, of one of `others`, or at a path."""
-    files = (file for folder in (*folders, SHIPPED) for file in folder.glob(f"*{SUFFIX}"))
-    known = {file.stem: file for file in (*others, *files)}
+    """The file of a shipped model, of one in `folders`, of one of `others`, or at a path.
+
+    A user's model keeps its name when a later release ships one of the same.
+    """
+    own = (file for folder in folders for file in folder.glob(f"*{SUFFIX}"))
+    known = {file.stem: file for file in (*SHIPPED.glob(f"*{SUFFIX}"), *others, *own)}
     matches = [file for name, file in known.items() if name.casefold() == name_or_path.casefold()]
     if name_or_path in known or len(matches) == 1:
         return known.get(name_or_path) or matches[0]

@@ -1,21 +1,29 @@
 """A user's torch module, or function that gives probabilities, as a model that can be attacked."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from meshwb import sample_meshes
+from meshwb.core.data.datasets import find_meshes
+from meshwb.core.data.files import read_mesh
 from meshwb.core.data.source import blaming
 from meshwb.core.errors import InputError, MeshwbError
+from meshwb.core.geometry.batch import MeshBatch
 from meshwb.core.geometry.preparation import UpAxis
+from meshwb.core.streams import Streams
+from meshwb.core.victims.meshes import MeshVictim
 from meshwb.core.victims.own import (
     BlackBox,
     FunctionNetwork,
     ModuleNetwork,
+    OwnSurfaceNetwork,
     ProbabilityFunction,
     are_probabilities,
     foreign_code,
@@ -27,14 +35,15 @@ from meshwb.models.cards import Card, make_card, stated_fields
 
 @dataclass(frozen=True)
 class OwnVictim:
-    """What `module_victim` and `function_victim` make."""
+    """What `module_victim`, `function_victim` and `mesh_victim` make."""
 
     card: Card
-    network: ModuleNetwork | FunctionNetwork
+    network: ModuleNetwork | FunctionNetwork | OwnSurfaceNetwork
 
     @property
     def _module(self) -> torch.nn.Module:
-        return self.network.module if isinstance(self.network, ModuleNetwork) else torch.nn.Module()
+        code = getattr(self.network, "module", getattr(self.network, "code", None))
+        return code if isinstance(code, torch.nn.Module) else torch.nn.Module()
 
     @property
     def device(self) -> torch.device:
@@ -50,12 +59,20 @@ class OwnVictim:
     def on(self, device: torch.device) -> Victim:
         """The victim on this device. A module that is elsewhere is copied, and never moved."""
         card, network = self.card, self.network
-        if isinstance(network, ModuleNetwork) and device != self.device:
+        victim: Victim
+        if device != self.device:
             with foreign_code("the victim"):
-                network = replace(network, module=deepcopy(network.module).to(device))
-        victim = PointCloudVictim(
-            network, card.classes, device, card.points, card.axes, card.normalisation
-        )
+                if isinstance(network, ModuleNetwork):
+                    network = replace(network, module=deepcopy(network.module).to(device))
+                elif isinstance(network, OwnSurfaceNetwork) and network.code is self._module:
+                    network = replace(network, code=deepcopy(self._module).to(device))
+        if isinstance(network, OwnSurfaceNetwork):
+            assert card.faces
+            victim = MeshVictim(network, card.classes, device, card.faces, card.axes)
+        else:
+            victim = PointCloudVictim(
+                network, card.classes, device, card.points, card.axes, card.normalisation
+            )
         return victim if card.differentiable else BlackBox(victim)
 
 
@@ -108,6 +125,41 @@ def function_victim(
     network = FunctionNetwork(function, len(card.classes))
     with blaming(name):
         network(_trial_clouds(card), True)
+    return OwnVictim(card, network)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def mesh_victim(
+    code: Callable[[Tensor, Tensor], Any],
+    classes: Sequence[str],
+    *,
+    up: UpAxis,
+    faces: int,
+    draws: int = 1,
+) -> OwnVictim:
+    """A victim from a module or a function that maps vertices (V, 3) and faces (F, 3) to (C,).
+
+    It is handed one closed mesh in the unit ball, with roughly as many faces as its training
+    meshes had: `faces`. A random one wants more `draws`. It is tried once, here.
+    """
+    name = getattr(code, "__name__", type(code).__name__)
+    if not isinstance(draws, int) or not 1 <= draws <= 1024:
+        raise InputError(name, "bad draws: must be a whole number from 1 to 1024")
+    stated = stated_fields(name, {"up": str(up)})
+    card = make_card(name, name=name, architecture="module", classes=classes, faces=faces, **stated)
+    network = OwnSurfaceNetwork(code, len(card.classes), draws)
+    device = OwnVictim(card, network).device
+    victim = OwnVictim(card, network).on(device)
+    sample = victim.fitted(read_mesh(find_meshes(sample_meshes.FOLDER)[0].path))
+    batch, streams = MeshBatch.of([sample], device), Streams.of([0], "trial", device)
+    with blaming(name), torch.no_grad():
+        network = replace(network, gives_probabilities=are_probabilities(victim(batch, streams)[0]))
+    vertices = batch.vertices.clone().requires_grad_()
+    try:
+        torch.autograd.grad(network(batch.moved_to(vertices), streams, 1).sum(), vertices)
+    except (MeshwbError, RuntimeError):
+        card = card.model_copy(update={"architecture": "black box"})
     return OwnVictim(card, network)
 
 

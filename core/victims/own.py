@@ -76,6 +76,38 @@ class FunctionNetwork:
 
 
 @dataclass(frozen=True)
+class OwnSurfaceNetwork:
+    """Code that scores one mesh at a time: vertices (V, 3) and faces (F, 3) -> (C,)."""
+
+    code: Callable[[Tensor, Tensor], Any]
+    classes: int
+    draws: int
+    gives_probabilities: bool = False
+
+    def __call__(self, meshes: MeshBatch, streams: Streams, draws: int) -> Tensor:
+        """(B, draws, C) logits."""
+        topology, scores = meshes.topology, []
+        for row, seeds in enumerate((streams.uniform(draws) * 2**24).long().tolist()):
+            vertices = meshes.vertices[row][topology.vertex_mask[row] > 0]
+            faces = topology.faces[row].T[topology.face_mask[row] > 0]
+            scores += [self._scores(vertices, faces, seed) for seed in seeds]
+        stacked = torch.stack(scores).view(len(meshes), draws, -1)
+        return _log(stacked) if self.gives_probabilities else stacked
+
+    def rough(self, detail: float) -> "OwnSurfaceNetwork":
+        return self
+
+    def _scores(self, vertices: Tensor, faces: Tensor, seed: int) -> Tensor:
+        with foreign_code("the victim"), evaluating(self.code), seeded(seed, vertices.device):
+            answer = self.code(vertices.clone(), faces.clone())
+            scores = answer if isinstance(answer, Tensor) else torch.tensor(np.array(answer, float))
+        if scores.squeeze().shape != (self.classes,):
+            shapes = f"{tuple(scores.shape)}, where its classes need ({self.classes},)"
+            raise MeshwbError(f"the victim answered a mesh with scores of shape {shapes}")
+        return scores.squeeze().to(vertices)
+
+
+@dataclass(frozen=True)
 class BlackBox:
     """A victim that gives its answers and nothing else: no gradient, and no view inside."""
 

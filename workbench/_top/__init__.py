@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from meshwb.core.defenses.own import OwnDefense
     from meshwb.core.errors import InputError, MeshwbError
     from meshwb.core.geometry.mesh import Mesh
-    from meshwb.models.own import OwnVictim, function_victim, module_victim
+    from meshwb.models.own import OwnVictim, function_victim, mesh_victim, module_victim
     from meshwb.workbench.api.answers import Prediction, Result
     from meshwb.workbench.api.calls import attack, evaluate, imitate, predict
     from meshwb.workbench.api.meshes import sample
@@ -25,7 +25,7 @@ _HOMES = {
     "core.defenses.own": ("OwnDefense",),
     "core.errors": ("InputError", "MeshwbError"),
     "core.geometry.mesh": ("Mesh",),
-    "models.own": ("OwnVictim", "function_victim", "module_victim"),
+    "models.own": ("OwnVictim", "function_victim", "mesh_victim", "module_victim"),
     "workbench.api.answers": ("Prediction", "Result"),
     "workbench.api.calls": ("attack", "evaluate", "imitate", "predict"),
     "workbench.api.meshes": ("sample",),
@@ -45,6 +45,7 @@ __all__ = [
     "evaluate",
     "function_victim",
     "imitate",
+    "mesh_victim",
     "module_victim",
     "predict",
     "sample",

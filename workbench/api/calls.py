@@ -12,7 +12,6 @@ from meshwb.core.attacks.outline import OwnAttack
 from meshwb.core.attacks.recipes import DEFAULT_PRESET
 from meshwb.core.attacks.run import run_attack
 from meshwb.core.attacks.settings.comparisons import NoiseSettings
-from meshwb.core.attacks.settings.robust import RobustSettings
 from meshwb.core.attacks.types import Case, Proposal
 from meshwb.core.data.source import blaming
 from meshwb.core.errors import InputError
@@ -23,6 +22,7 @@ from meshwb.core.geometry.preparation import PrepareSettings, UpAxis, from_z_up,
 from meshwb.core.geometry.prepare import prepare
 from meshwb.core.seeds import derive_seed
 from meshwb.core.victims.protocol import Victim
+from meshwb.models import imitating
 from meshwb.models.cards import SUFFIX
 from meshwb.models.imitators import ImitateSettings
 from meshwb.workbench.api.answers import Prediction, Result
@@ -102,10 +102,9 @@ def attack(
 
         preparing = keywords.take(PrepareSettings, **({"faces": card.faces} if card.faces else {}))
         defaults = recipe.defaults_for(bool(spec.robust))
-        chosen, robustly = keywords.take(type(defaults), **dict(defaults)), None
+        chosen = keywords.take(type(defaults), **dict(defaults))
         if spec.robust:
-            more = keywords.take_group("robust")
-            robustly = RobustSettings(method=spec.robust, transform=spec.transform, **more)
+            spec = spec.model_copy(update={"robust_settings": keywords.take_group("robust")})
         keywords.refuse_others()
         if isinstance(chosen, NoiseSettings) and chosen.like:
             raise InputError("like", "names a run of a workspace: give l2 here")
@@ -121,7 +120,7 @@ def attack(
             for each in zip(given, *goals, strict=True)
         ]
         run = partial(
-            run_attack, recipe, chosen, opponent.attacked, imitator=guide, robust=robustly
+            run_attack, recipe, chosen, opponent.attacked, imitator=guide, robust=spec.robustness
         )
         proposals = dict(_attacked(run, opponent.bare, recipe.batches, starts))
         known = {
@@ -177,9 +176,21 @@ def evaluate(
 
 
 @overload
-def predict(meshes: ManyMeshes, victim: VictimLike = ..., **options: Any) -> list[Prediction]: ...
+def predict(
+    meshes: ManyMeshes,
+    victim: VictimLike = ...,
+    *,
+    up: UpAxis = ...,
+    defense: DefenseLike | None = ...,
+) -> list[Prediction]: ...
 @overload
-def predict(meshes: OneMesh, victim: VictimLike = ..., **options: Any) -> Prediction: ...
+def predict(
+    meshes: OneMesh,
+    victim: VictimLike = ...,
+    *,
+    up: UpAxis = ...,
+    defense: DefenseLike | None = ...,
+) -> Prediction: ...
 def predict(
     meshes: OneMesh | ManyMeshes,
     victim: VictimLike = DEFAULT_VICTIM,
@@ -205,8 +216,6 @@ def imitate(
 
     `settings` are those of `meshwb imitate`, such as `data` and `queries`.
     """
-    from meshwb.models.imitating import imitate as train
-
     file, keywords = Path(path).expanduser().absolute(), Keywords(settings)
     if file.suffix != SUFFIX or file.exists():
         raise InputError(file, f"must be a new file that ends in {SUFFIX}")
@@ -215,7 +224,9 @@ def imitate(
     with as_in_the_worker(), tempfile.TemporaryDirectory() as checkpoints:
         model = choose_victim(victim, checked(AttackSpec, device=str(device)).device)
         place = (file, Path(checkpoints), model.attacked.device)
-        train(model.attacked, chosen, *place, name=model.card.name, digest=model.identity)
+        imitating.imitate(
+            model.attacked, chosen, *place, name=model.card.name, digest=model.identity
+        )
     return file
 
 

@@ -25,7 +25,11 @@ FileArgument = Annotated[
 
 def _print(plugins: list[Plugin]) -> None:
     rows = (
-        (p.file, *map(", ".join, (p.victims, p.attacks, p.defenses)), p.problem() or "ready")
+        (
+            p.file,
+            *(", ".join(n) for n in ([*p.victims], [*p.attacks], p.defenses)),
+            p.problem() or "ready",
+        )
         for p in plugins
     )
     print_table(["FILE", "VICTIMS", "ATTACKS", "DEFENCES", "STATE"], rows)

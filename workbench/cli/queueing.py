@@ -28,7 +28,7 @@ from meshwb.workbench.cli.results import exit_status, full_document, report, run
 from meshwb.workbench.jobs import actions, forms
 from meshwb.workbench.jobs.awaited import expect
 from meshwb.workbench.jobs.estimate import duration
-from meshwb.workbench.jobs.fields import Kind, choices_of, fields_for
+from meshwb.workbench.jobs.fields import Kind, architectures, choices_of, fields_for
 from meshwb.workbench.jobs.forms import FLAGS, Draft
 from meshwb.workbench.jobs.planning import Plan, make_plan
 from meshwb.workbench.jobs.queue import get_run, select_runs
@@ -134,7 +134,7 @@ def train(
     ctx: typer.Context,
     architecture: Annotated[
         str | None,
-        typer.Argument(help=", ".join(choices_of(fields_for("train", {})["architecture"][0]))),
+        typer.Argument(help=", ".join(architectures())),
     ] = None,
     *,
     settings: SetOption = None,

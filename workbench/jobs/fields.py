@@ -1,17 +1,17 @@
 """The fields that a form or a command has, which depend on what is typed in some of them."""
 
 from collections.abc import Iterator, Mapping
-from copy import copy
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from pydantic.fields import FieldInfo
 
 from meshwb.core.attacks.recipes import Attack, Settings
 from meshwb.core.geometry.preparation import PrepareSettings
 from meshwb.models.defenses.recipes import DefenseArchitecture, DefenseTrainSettings
 from meshwb.models.imitators import ImitateSettings
+from meshwb.models.layouts import Architecture
 from meshwb.models.recipes import TrainSettings
 from meshwb.workbench.jobs.choices import GROUPS, group_fields
 from meshwb.workbench.jobs.spec import AttackSpec, EvaluateSpec, ImitateSpec, TrainSpec, as_text
@@ -24,6 +24,12 @@ Fields = dict[str, tuple[FieldInfo, str]]
 
 OFF = frozenset({"", "none", "false", "no", "off", "0", "f", "n"})
 """What switches a condition off."""
+
+
+class _AnyTraining(BaseModel):
+    architecture: Architecture | DefenseArchitecture = Field(
+        default="pointnet", description="The network to train: a victim's, or a defence's."
+    )
 
 
 def own_fields(model: type[BaseModel]) -> dict[str, FieldInfo]:
@@ -46,6 +52,10 @@ def _listed(texts: Texts, name: str, default: str = "") -> list[str]:
 def attacks_of(texts: Texts) -> list[Attack]:
     known, names = known_attacks(), _listed(texts, "attack", AttackSpec().attack)
     return [known[name] for name in names if name in known]
+
+
+def architectures() -> tuple[str, ...]:
+    return choices_of(_AnyTraining.model_fields["architecture"])
 
 
 def training_model(architecture: str) -> type[Settings]:
@@ -101,8 +111,7 @@ def _evaluate(texts: Texts) -> Iterator[Fields]:
 
 def _train(texts: Texts) -> Iterator[Fields]:
     yield _with_defaults(own_fields(TrainSpec))
-    architecture = copy(TrainSettings.model_fields["architecture"])
-    architecture.annotation = architecture.annotation | DefenseArchitecture  # type: ignore[operator]
+    architecture = _AnyTraining.model_fields["architecture"]
     yield _with_defaults({"architecture": architecture})
     for name in _listed(texts, "architecture", architecture.default):
         if (model := training_model(name)) is TrainSettings:

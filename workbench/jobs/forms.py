@@ -119,7 +119,7 @@ def form_fields(workspace: Workspace, draft: Draft) -> list[FormField]:
 def draft_of(spec: Planned) -> Draft:
     """A short draft that gives this specification."""
     flat = spec.flat()
-    meshes = flat.pop("meshes", [])
+    meshes = flat.pop("meshes") if spec.kind == "attack" else []
     texts = {name: as_text(value) for name, value in flat.items()}
     defaults = {name: default for name, (_, default) in fields_for(spec.kind, texts).items()}
     if spec.kind == "train":

@@ -3,6 +3,7 @@
 import itertools
 import re
 from pathlib import Path
+from typing import Any
 
 from meshwb.core.data.names import find_class
 from meshwb.models.imitators import ImitateSettings
@@ -50,7 +51,7 @@ def _working_on(spec: AttackSpec, path: Path, digest: str | None, **changes: obj
 
 def first_imitator(workspace: Workspace, victim: VictimFile, device: str) -> ImitateSpec:
     """What `meshwb imitate --victim` would queue."""
-    settings = ImitateSettings(data=data_for(workspace, victim)).model_dump(mode="json")
+    settings = ImitateSettings(**data_for(workspace, victim)).model_dump(mode="json")
     name = imitator_name(workspace, victim)
     return ImitateSpec(victim=victim.reference, name=name, device=device, settings=settings)
 
@@ -63,16 +64,16 @@ def imitator_name(workspace: Workspace, victim: VictimFile) -> str:
     return next(name for name in names if name not in taken)
 
 
-def data_for(workspace: Workspace, victim: VictimFile) -> Path | None:
-    """Meshes like the victim's own, or None where the workspace knows none but the samples.
+def data_for(workspace: Workspace, victim: VictimFile) -> dict[str, Any]:
+    """The settings that name meshes like the victim's own, if the workspace knows of any.
 
     They are those that it was trained on here, or else the data set with a training split that
     has most of its classes.
     """
     for run in select_runs(workspace, "kind = 'train' ORDER BY id DESC"):
-        data = Path(run.spec.flat()["data"])
-        if run.model == victim.reference and run.state == "done" and data.is_dir():
-            return data
+        used = run.spec.flat()
+        if run.model == victim.reference and run.state == "done" and Path(used["data"]).is_dir():
+            return {"data": used["data"], "up": used.get("up", "z")}
 
     def shared_classes(source: str) -> int:
         query = "SELECT DISTINCT label FROM meshes WHERE source = ? AND split = 'train'"
@@ -81,4 +82,4 @@ def data_for(workspace: Workspace, victim: VictimFile) -> Path | None:
 
     sources = {s.path: shared_classes(s.name) for s in list_sources(workspace) if s.name != SAMPLES}
     best = max(sources, key=sources.__getitem__, default=None)
-    return best if best and sources[best] > 1 else None
+    return {"data": best} if best and sources[best] > 1 else {}

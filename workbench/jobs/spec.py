@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from meshwb.core.attacks.recipes import DEFAULT_PRESET
-from meshwb.core.attacks.settings.robust import Method
+from meshwb.core.attacks.settings.robust import Method, RobustSettings
 from meshwb.core.geometry.preparation import PrepareSettings, UpAxis
 from meshwb.models.defenses.recipes import DefenseArchitecture
 from meshwb.workbench.workspace.threats import Conditions, Threat
@@ -133,6 +133,11 @@ class AttackSpec(_Conditioned):
     imitator_file: Pinned | None = None
     victim_faces: int | None = None
     """Of the victim's training meshes, which is what a mesh is remeshed to unless it is said."""
+
+    @property
+    def robustness(self) -> RobustSettings | None:
+        settings = {"method": self.robust, "transform": self.transform, **self.robust_settings}
+        return RobustSettings.model_validate(settings) if self.robust else None
 
 
 class EvaluateSpec(_Conditioned):

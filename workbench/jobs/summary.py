@@ -208,7 +208,8 @@ def differences(first: Run, second: Run) -> dict[str, tuple[str, str]]:
 
     def settings(run: Run) -> dict[str, str]:
         flat = run.spec.flat()
-        flat["meshes"] = " ".join(flat.get("meshes", ()))
+        if isinstance(flat.get("meshes"), list):
+            flat["meshes"] = " ".join(flat["meshes"])
         flat |= {"kind": run.kind, "weights": (run.victim_digest or "")[:12]}
         return {name: as_text(value) for name, value in flat.items()}
 

@@ -4,7 +4,7 @@ import hashlib
 import re
 import sys
 import traceback
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import chdir, redirect_stdout
 from functools import lru_cache
 from pathlib import Path
@@ -33,7 +33,7 @@ from meshwb.workbench.plugins.records import (
 
 Offer = TypeVar("Offer", OwnVictim, OwnAttack, OwnDefense)
 _MAKERS = {
-    OwnVictim: "meshwb.module_victim or meshwb.function_victim",
+    OwnVictim: "meshwb.module_victim, meshwb.function_victim or meshwb.mesh_victim",
     OwnAttack: "meshwb.white_box or meshwb.black_box",
     OwnDefense: "meshwb.OwnDefense",
 }
@@ -50,17 +50,25 @@ def add_plugin(file: Path, models: Collection[str] = ()) -> Plugin:
         raise InputError(file, "ends the program when it is imported") from None
     digest = code_digest([file, *neighbours])
 
-    others = [plugin for plugin in list_plugins() if plugin.file != file]
-    taken = {name: f"a victim of {other.file}" for other in others for name in other.victims}
-    taken |= dict.fromkeys([*models, *(card.name for card in shipped_cards())], "a model")
-    victims = _offers(file, module, "VICTIMS", OwnVictim, taken)
-    taken = {name: f"an attack of {other.file}" for other in others for name in other.attacks}
-    attacks = _offers(
-        file, module, "ATTACKS", OwnAttack, taken | dict.fromkeys(ATTACKS, "one of ours")
-    )
-    taken = {name: f"a defence of {other.file}" for other in others for name in other.defenses}
-    taken |= dict.fromkeys([*DEFENSES, "none"], "one of ours")
-    defenses = _offers(file, module, "DEFENSES", OwnDefense, taken)
+    held = {  # names stay with the plug-in that has them, even if we have taken one since
+        name
+        for plugin in list_plugins()
+        if plugin.file == file
+        for name in (*plugin.victims, *plugin.attacks, *plugin.defenses)
+    }
+
+    def taken(table: str, what: str, ours: Iterable[str], by: str) -> dict[str, str]:
+        others = (plugin for plugin in list_plugins() if plugin.file != file)
+        names = {name: f"{what} of {p.file}" for p in others for name in getattr(p, table)}
+        return names | dict.fromkeys(set(ours) - held, by)
+
+    models = [*models, *(card.name for card in shipped_cards())]
+    names = taken("victims", "a victim", models, "a model")
+    victims = _offers(file, module, "VICTIMS", OwnVictim, names)
+    names = taken("attacks", "an attack", ATTACKS, "one of ours")
+    attacks = _offers(file, module, "ATTACKS", OwnAttack, names)
+    names = taken("defenses", "a defence", [*DEFENSES, "none"], "one of ours")
+    defenses = _offers(file, module, "DEFENSES", OwnDefense, names)
     if not (victims or attacks or defenses):
         raise InputError(file, "offers nothing: it needs a dict VICTIMS, ATTACKS or DEFENSES")
     common = fields_for("attack", {"attack": "", "robust": "eot", "scan": "true"})

@@ -119,14 +119,14 @@ def list_plugins() -> list[Plugin]:
 
 
 def known_attacks() -> dict[str, Attack]:
-    """Ours, then those of plug-ins."""
+    """Ours, then those of plug-ins, which keep their names when a later release takes one."""
     own = {name: attack for _, attacks in _records() for name, attack in attacks.items()}
-    return ATTACKS | {name: own[name] for name in sorted(own) if name not in ATTACKS}
+    return ATTACKS | {name: own[name] for name in sorted(own)}
 
 
 def attack_plugin(name: str) -> Plugin | None:
     """The plug-in that this attack comes from."""
-    return next((p for p in list_plugins() if name in p.attacks and name not in ATTACKS), None)
+    return next((p for p in list_plugins() if name in p.attacks), None)
 
 
 def victim_plugins() -> dict[str, Plugin]:
@@ -136,12 +136,12 @@ def victim_plugins() -> dict[str, Plugin]:
 
 def defense_plugins() -> dict[str, Plugin]:
     """The plug-in that each defence comes from."""
-    return {name: p for p in list_plugins() for name in p.defenses if name not in DEFENSES}
+    return {name: p for p in list_plugins() for name in p.defenses}
 
 
 def known_defenses() -> list[str]:
     """Ours, then those of plug-ins."""
-    return [*DEFENSES, *sorted(defense_plugins())]
+    return list(dict.fromkeys([*DEFENSES, *sorted(defense_plugins())]))
 
 
 def save_plugin(plugin: Plugin) -> None:

@@ -96,14 +96,13 @@ def model_names(workspace: Workspace) -> set[str]:
 
 def _cards(workspace: Workspace) -> list[Card]:
     """A damaged file is left out, and named when used."""
-    cards, own = shipped_cards(), own_models(workspace)
-    for path in own.values():
+    cards = {card.name: card for card in shipped_cards()}
+    cards |= {name: plugin.victims[name].card for name, plugin in victim_plugins().items()}
+    for name, path in own_models(workspace).items():
+        cards.pop(name, None)
         with suppress(InputError):
-            cards.append(read_card(path))
-    taken = {*own, *(card.name for card in cards)}
-    return cards + [
-        p.victims[name].card for name, p in victim_plugins().items() if name not in taken
-    ]
+            cards[name] = read_card(path)
+    return list(cards.values())
 
 
 def new_model_path(workspace: Workspace, name: str, for_defense: bool = False) -> Path:

@@ -1,8 +1,9 @@
 """The specifications of runs that make a model: a victim, a defence's network or an imitator."""
 
+from meshwb.core.data.names import suggestion
 from meshwb.core.errors import InputError
 from meshwb.models.imitators import ImitateSettings
-from meshwb.workbench.jobs.fields import Texts, training_model
+from meshwb.workbench.jobs.fields import Texts, architectures, training_model
 from meshwb.workbench.jobs.imitators import data_for, imitator_name
 from meshwb.workbench.jobs.planning.planner import Planner, absolute, exists
 from meshwb.workbench.jobs.queue import models_under_way
@@ -15,7 +16,12 @@ def train_spec(planner: Planner, texts: Texts, variant: str) -> TrainSpec | None
     texts = _with_paths(planner, texts)
     if texts.get("start", "none").lower() != "none":
         with planner.blame("start"):
-            texts["start"] = str(find_victim(planner.workspace, texts["start"]).path)
+            if (start := find_victim(planner.workspace, texts["start"])).card.imitates:
+                raise InputError(start.reference, "is an imitator, and no victim to train on from")
+            texts["start"] = str(start.path)
+    if (architecture := texts.get("architecture")) and architecture not in architectures():
+        cause = f"no network {architecture}; {suggestion(architecture, architectures())}"
+        planner.plan.errors["architecture"] = cause
     spec = planner.validated(TrainSpec, texts)
     settings = planner.validated(training_model(texts.get("architecture", "")), texts)
     if not spec or not settings:
@@ -30,8 +36,8 @@ def imitate_spec(planner: Planner, texts: Texts, variant: str) -> ImitateSpec | 
     if spec:
         with planner.blame("victim"):
             victim = find_victim(workspace, spec.victim)
-    data = data_for(workspace, victim) if victim else None
-    settings = planner.validated(ImitateSettings, texts, data=data)
+    data = data_for(workspace, victim) if victim and "data" not in texts else {}
+    settings = planner.validated(ImitateSettings, texts, **data)
     if not (spec and victim and settings):
         return None
     name = _free_name(planner, spec.name or imitator_name(workspace, victim), variant)

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from meshwb.core.attacks.run import run_attack
 from meshwb.core.attacks.settings.comparisons import NoiseSettings
-from meshwb.core.attacks.settings.robust import RobustSettings
 from meshwb.core.attacks.types import Progress, Proposal
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.verdict import Distortion
@@ -80,11 +79,6 @@ def attack(context: Context, items: Sequence[Item], trials: Sequence[Trial]) -> 
     if len(items) > 1 and not recipe.batches:
         return [attack(context, [i], [t])[0] for i, t in zip(items, trials, strict=True)]
     settings = type(recipe.defaults).model_validate(spec.settings)
-    robust = None
-    if spec.robust:
-        robust = RobustSettings(
-            method=spec.robust, transform=spec.transform, **spec.robust_settings
-        )
     reporter = Reporter(context.workspace, items[0], len(items))
 
     def listener(progress: Progress) -> None:
@@ -92,7 +86,9 @@ def attack(context: Context, items: Sequence[Item], trials: Sequence[Trial]) -> 
         reporter.show(progress.step, progress.steps, progress.round, lambda: progress.snapshot(0))
 
     victim, cases = context.subject.attacked, [trial.start.case for trial in trials]
-    proposals = run_attack(recipe, settings, victim, cases, listener, context.imitator, robust)
+    proposals = run_attack(
+        recipe, settings, victim, cases, listener, context.imitator, spec.robustness
+    )
     share, hardware = (time.monotonic() - began) / len(items), context.hardware
 
     def attacked(trial: Trial, proposal: Proposal, curves: Curves) -> Onward:

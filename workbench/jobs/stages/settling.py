@@ -130,7 +130,7 @@ def pass_judgement(
         swept = sweep(subject.guarded, case, proposal.mesh, subject.transform)
     worst = swept.worst_success if swept else None
     more = {"baseline": before.baseline, "worst_success": worst, "queries": proposal.queries}
-    return Judgement(**dict(verdict) | more), swept
+    return Judgement.model_validate(dict(verdict) | more), swept
 
 
 def turned(turn: Callable[[Mesh, UpAxis], Mesh], cloud: Floats | None, up: UpAxis) -> Floats | None:

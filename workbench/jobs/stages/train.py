@@ -6,12 +6,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.preparation import PrepareSettings
 from meshwb.models.defenses.recipes import DefenseTrainSettings
 from meshwb.models.defenses.training import train_defense
+from meshwb.models.imitating import imitate
 from meshwb.models.imitators import ImitateSettings
 from meshwb.models.recipes import TrainListener, TrainProgress, TrainSettings
 from meshwb.models.training import train as train_victim
@@ -44,22 +46,20 @@ def _fit(context: Context, model: Path, checkpoints: Path, listener: TrainListen
     workspace, run, spec = context.workspace, context.run, context.run.spec
     assert isinstance(spec, TrainSpec | ImitateSpec)
     inputs = {name: workspace.fetch(path) for name in INPUTS if (path := spec.settings.get(name))}
-    values = spec.settings | inputs
-    common = (model, checkpoints, context.device, listener, command_of(spec))
+    values: dict[str, Any] = spec.settings | inputs
 
     def preparer(path: Path, settings: PrepareSettings) -> Mesh:
         return prepare_file(workspace, path, settings)[1].mesh
 
+    common = (model, checkpoints, context.device, listener, command_of(spec), preparer)
     if isinstance(spec, ImitateSpec):
-        from meshwb.models.imitating import imitate
-
         assert run.victim_digest
         victim, digest = context.victim, identity(context.victim_file, run.victim_digest)
         imitate(victim, ImitateSettings(**values), *common, name=run.victim, digest=digest)
     elif spec.for_defense:
-        train_defense(DefenseTrainSettings(**values), *common, preparer)
+        train_defense(DefenseTrainSettings(**values), *common)
     else:
-        train_victim(TrainSettings(**values), *common, preparer)
+        train_victim(TrainSettings(**values), *common)
 
 
 @contextmanager

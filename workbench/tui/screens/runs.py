@@ -63,12 +63,11 @@ class RunPage(Page):
     async def action_clone(self) -> None:
         if (run := self.run) is None:
             return
-        if run.kind not in ("attack", "train"):
+        if (kind := run.spec.kind) != "attack" and kind != "train":
             self.bench.tell("Only attacks and trainings can be cloned.")
             return
-        draft = clone(self.workspace, run)
-        self.session.drafts[draft.kind] = draft
-        await self.bench.action_go(draft.kind)
+        self.session.drafts[kind] = clone(self.workspace, run)
+        await self.bench.action_go(kind)
 
     def action_copy(self) -> None:
         if run := self.run:
