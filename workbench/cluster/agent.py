@@ -57,7 +57,10 @@ class Agent:
         self.dismissed = False
 
     def devices(self) -> dict[str, int]:
-        return find_devices(Workspace(self._scratch))
+        try:
+            return find_devices(Workspace(self._scratch))
+        except MeshwbError:
+            raise MeshwbError("meshwb cannot start there; the Dask worker's log says why") from None
 
     def start(self, number: int, device: str) -> None:
         with self._lock:

@@ -143,8 +143,7 @@ def join(
 ) -> Iterator[DaskCluster]:
     """Connect to a scheduler. This listens on no port: all traffic passes through that one."""
     address, security = _security(address, credentials)
-    for name in ("distributed", "tornado", "asyncio"):  # what they would log is reported in words
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+    logging.getLogger("distributed.client").disabled = True  # we say in a line what it would trace
     with suppress(ValueError, OSError):  # each core of the cluster takes a few descriptors
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

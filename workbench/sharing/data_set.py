@@ -26,6 +26,7 @@ CONTENT = f"""\
 |---|---|
 | `attacked/NAME.obj` | The attacked mesh, in its input's units, position and axes |
 | `clean/NAME.obj` | The mesh that the attack began from, mended where it had to be |
+| `points/NAME.xyz` | Only of an attack on points: those that it moved, and rebuilt the mesh from |
 | `cases.csv` | Each attacked mesh's `label`, `target` (empty for any wrong class), `outcome`, \
 `success` (the share of fresh draws that met the goal), `chamfer` distance, `up` axis and `seed` |
 | `clouds.npz` | `points` and `clean_points` (n, {POINTS}, 3): one draw from each mesh, uniform by \
@@ -56,6 +57,7 @@ def export_data_set(workspace: Workspace, run: Run, out: Path) -> int:
                 with results.reading(folder / file):
                     content = (folder / file).read_bytes()
                 (draft / kind / f"{folder.name}.obj").write_bytes(content)
+        _write_own_points(draft / "points", folders)
         _write_cases(draft / "cases.csv", saved)
         _write_clouds(draft / "clouds.npz", folders, saved)
         (draft / "README.md").write_text(_readme(workspace, run, saved), "utf-8")
@@ -65,6 +67,13 @@ def export_data_set(workspace: Workspace, run: Run, out: Path) -> int:
         else:
             draft.rename(out)
     return len(saved)
+
+
+def _write_own_points(place: Path, folders: Sequence[Path]) -> None:
+    for folder in folders:
+        if (cloud := results.read_arrays(folder).cloud) is not None:
+            place.mkdir(exist_ok=True)
+            np.savetxt(place / f"{folder.name}.xyz", cloud, "%.17g")
 
 
 def _write_cases(path: Path, saved: Sequence[Result]) -> None:

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+from meshwb.core.data.cases import read_cases
+from meshwb.workbench.jobs.queue import list_items
+from meshwb.workbench.sharing.data_set import _write_cases
+from meshwb.workbench.workspace.results import ATTACKED, read_result
+
+
+@pytest.fixture
+def export(meshwb, origin):
+    options = ["--format", "dataset", "--workspace", origin.root]
+    return lambda out: meshwb("export", 1, *options, "--out", out)
+
+
+def test_a_data_set_holds_cases_clouds_and_provenance(export, origin, victim, tmp_path):
+    out = tmp_path / "set"
+    assert export(out).status == 0
+    items = list_items(origin, 1)[:2]
+    cases = read_cases(out / "cases.csv")
+    assert [(case.label, case.target) for case in cases] == [
+        ("very_tall", "deep"),
+        ("wide", "deep"),
+    ]
+    for case, item in zip(cases, items, strict=True):
+        assert case.path.read_bytes() == (item.folder / ATTACKED).read_bytes()
+
+    with np.load(out / "clouds.npz") as clouds:
+        assert clouds["points"].shape == clouds["clean_points"].shape == (2, 1024, 3)
+        assert np.linalg.norm(clouds["points"], axis=2).max(1) == pytest.approx(1)
+        longest = np.ptp(clouds["clean_points"], axis=1).argmax(1)
+        assert longest.tolist() == clouds["labels"].tolist() == [2, 0]
+        assert clouds["classes"][clouds["targets"]].tolist() == ["deep", "deep"]
+        assert not np.array_equal(clouds["points"], clouds["clean_points"])
+
+    readme = (out / "README.md").read_text()
+    assert read_result(items[0].folder).provenance.victim_digest in readme and "1 refused" in readme
+    assert victim.name in readme and str(tmp_path.parent) not in readme
+
+
+def test_a_data_set_overwrites_nothing(export, tmp_path):
+    (out := tmp_path / "set").mkdir()
+    assert export(out).status == 0 and (out / "cases.csv").exists()
+    assert export(out).status == 2
+
+
+def test_a_label_is_no_formula_and_reads_back(origin, tmp_path):
+    result = read_result(list_items(origin, 1)[0].folder).model_copy(update={"label": "=1+1"})
+    _write_cases(file := tmp_path / "cases.csv", [result])
+    assert ",=1+1" not in file.read_text() and read_cases(file)[0].label == "=1+1"
