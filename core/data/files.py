@@ -1,10 +1,10 @@
-"""Reading and writing mesh files. Importing this needs only NumPy, so it starts at once."""
+"""Reading and writing mesh files. This needs only NumPy, so it starts at once."""
 
 from pathlib import Path
 
 from meshwb.core.data import limits
 from meshwb.core.data.atomic import atomic_write
-from meshwb.core.data.formats import glb, obj, off, ply, stl
+from meshwb.core.data.formats import glb, obj, off, ply, stl, threemf
 from meshwb.core.data.source import blaming, read_bytes
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.mesh import Mesh
@@ -17,6 +17,7 @@ READERS = {
     ".glb": glb.read,
 }
 MESH_SUFFIXES = tuple(READERS)
+_PRINT_WRITERS = {".stl": stl.write, ".3mf": threemf.write}
 _ROWS_A_WRITE = 65_536
 
 
@@ -35,11 +36,8 @@ def read_mesh(path: Path) -> Mesh:
 
 def write_print(path: Path, mesh: Mesh) -> None:
     """Write `mesh`, which is in millimetres, atomically: as binary STL or 3MF, by its suffix."""
-    from trimesh import Trimesh
-
-    contents = Trimesh(mesh.vertices, mesh.faces, process=False).export(file_type=path.suffix[1:])
     with atomic_write(path) as file:
-        file.write(contents)
+        file.write(_PRINT_WRITERS[path.suffix](mesh))
 
 
 def write_obj(path: Path, mesh: Mesh, make_folders: bool = True) -> None:

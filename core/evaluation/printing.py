@@ -13,8 +13,8 @@ from meshwb.core.geometry.topology import topology_faults
 PROBES = 4000
 """Places where a wall is measured: this many even by area, and as many in the middles of faces."""
 CONE, TILTED_RAYS = math.radians(45), 6
-_OFFSET = 1e-5
-"""In the unit ball: rays start this far inside, since libigl casts them in float32."""
+_RADIUS, _OFFSET = 1e4, 0.1
+"""libigl's rays are float32 and miss small faces: they meet a mesh so large, and start so deep."""
 
 
 def on_print_bed(mesh: Mesh, size_mm: float) -> Mesh:
@@ -50,19 +50,22 @@ def wall_thickness(mesh: Mesh, places: Floats, faces: Indices) -> Floats:
     It is the greatest depth, along the normal, at which a ray within a cone leaves the solid. The
     normal's ray alone would call the ground beside every acute edge thin, however stout the body.
     """
-    (centre, radius), unit = mesh.ball, mesh.in_unit_ball()
-    inward = -unit.area_vectors[faces] / unit.face_areas[faces, None]
-    first, second = unit.vertices[unit.faces[faces, :2].T]
+    centre, scale = mesh.ball[0], _RADIUS / mesh.ball[1]
+    large = mesh.moved_to((mesh.vertices - centre) * scale)
+    inward = -large.area_vectors[faces] / large.face_areas[faces, None]
+    first, second = large.vertices[large.faces[faces, :2].T]
     along = (second - first) / np.linalg.norm(second - first, axis=1, keepdims=True)
     across = np.cross(inward, along)
-    starts = (places - centre) / radius + _OFFSET * inward
+    starts = (places - centre) * scale + _OFFSET * inward
     turns = np.arange(TILTED_RAYS) * math.tau / TILTED_RAYS
     sideways = [math.tan(CONE) * (math.cos(t) * along + math.sin(t) * across) for t in turns]
+    # A ray straight across a regular solid may meet an edge exactly, and slip through.
+    sideways.append(1e-3 * along + 1e-3 / math.pi * across)
     tree = igl.AABB()
-    tree.init(unit.vertices, unit.faces)
+    tree.init(large.vertices, large.faces)
     # Each ray advances by one along the normal, so the multiple of it that hits is a depth.
     depths = [
-        tree.intersect_ray_first(unit.vertices, unit.faces, starts, inward + side)[1]
-        for side in (0, *sideways)
+        tree.intersect_ray_first(large.vertices, large.faces, starts, inward + side)[1]
+        for side in sideways
     ]
-    return np.asarray((np.nan_to_num(depths).max(axis=0) + _OFFSET) * radius)
+    return np.asarray((np.nan_to_num(depths).max(axis=0) + _OFFSET) / scale)

@@ -106,7 +106,7 @@ def align_scan(path: Path, printed: Mesh) -> AlignedScan:
         distances = np.linalg.norm(points - feet, axis=1)
         kept = distances < np.where(cloud.lonely, ON_SURFACE, STRAY)
         reach = ON_SURFACE + scale * np.median(cloud.spacing) / 2
-        tree = KDTree(points[kept])
+        tree = KDTree(feet[kept])
         covered, seen = (
             tree.query(places, distance_upper_bound=reach)[0] < reach
             for places in (surface.samples[:4000], surface.mesh.vertices)
@@ -142,7 +142,7 @@ def _laid_on(surface: Surface, cloud: _Cloud) -> tuple[Floats, float]:
         raise MeshwbError("the scan is flat, and the printed shape is not")
 
     def fit(points: Floats) -> tuple[Floats, float, Floats]:
-        pose, _ = surface.register(points[~cloud.lonely])
+        pose = surface.register(points[~cloud.lonely])
         posed = pose.apply(points)[0]
         offsets = (posed - surface.feet(posed)[0])[cloud.neighbours[~cloud.lonely]].mean(axis=1)
         return posed, float(pose.scales[0]), np.linalg.norm(offsets, axis=1)

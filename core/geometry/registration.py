@@ -7,7 +7,7 @@ The best rough pose is therefore also tried turned about each principal axis of 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import igl
 import numpy as np
@@ -17,7 +17,7 @@ from scipy.spatial.transform import Rotation
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 from meshwb.core.geometry.tree import FaceTree
 
-STARTS, TURNS = 1200, 24
+STARTS, TURNS, SHAKES = 1200, 24, 32
 SAMPLES, CELLS, REACH = 30_000, 64, 1.1
 """The rough search looks samples up in a grid of so many cells a side, out to this coordinate."""
 SCALES = (0.35, 1.5)
@@ -51,6 +51,11 @@ class Poses:
             np.vstack([self.shifts, other.shifts]),
         )
 
+    def stepped(self, steps: Floats) -> "Poses":
+        """(S, 7) a rotation vector, a shift and the log of a scale, about the cloud's centre."""
+        rotations = Rotation.from_rotvec(steps[:, :3]).as_matrix() @ self.rotations
+        return Poses(rotations, self.scales * np.exp(steps[:, 6]), self.shifts + steps[:, 3:6])
+
     def apply(self, points: Floats) -> Floats:
         """(N, 3) -> (S, N, 3)"""
         return points @ (self.scales[:, None, None] * self.rotations).mT + self.shifts[:, None]
@@ -79,19 +84,17 @@ class Surface:
         corners = self.mesh.vertices[self.mesh.faces[faces]]
         return np.einsum("nk,nkx->nx", weights, corners), faces, weights
 
-    def register(self, cloud: Floats) -> tuple[Poses, float]:
-        """The best pose of `cloud` (N, 3), and the RMS distance left, in the cloud's unit.
-
-        The cloud is centred, has an RMS radius of 1, and is in random order.
-        """
-        poses = self._narrow(self._starts(), cloud[:64], self._roughly, steps=6, keep=300)[0]
-        poses = self._narrow(poses, cloud[:96], self._roughly, steps=12, keep=40)[0]
+    def register(self, cloud: Floats) -> Poses:
+        """The best pose of `cloud` (N, 3): centred, of RMS radius 1, and in random order."""
+        poses = self._narrow(self._starts(), cloud[:64], self._roughly, steps=6, keep=300)
+        poses = self._narrow(poses, cloud[:96], self._roughly, steps=12, keep=40)
         poses += self._turned(poses[[0]])
-        poses = self._narrow(poses, cloud[:192], self._roughly, steps=8, keep=32)[0]
-        poses = self._narrow(poses, cloud[:256], self._exactly, steps=7, keep=4)[0]
-        poses = self._narrow(poses, cloud[:1500], self._exactly, steps=8, keep=1)[0]
-        pose, left = self._narrow(poses, cloud[:6000], self._exactly, steps=6, keep=1)
-        return pose, float(left[0])
+        poses = self._narrow(poses, cloud[:192], self._roughly, steps=8, keep=32)
+        poses = self._narrow(poses, cloud[:256], self._exactly, steps=8, keep=4)
+        poses += _shaken(poses[[0]])
+        poses = self._narrow(poses, cloud[:256], self._exactly, steps=12, keep=4)
+        poses = self._narrow(poses, cloud[:1500], self._exactly, steps=8, keep=1)
+        return self._narrow(poses, cloud[:6000], self._exactly, steps=6, keep=1)
 
     def _roughly(self, points: Floats) -> tuple[Floats, Floats]:
         found = self._nearest.take(_cell(points))
@@ -125,19 +128,18 @@ class Surface:
 
     def _narrow(
         self, poses: Poses, cloud: Floats, closest: Closest, steps: int, keep: int
-    ) -> tuple[Poses, Floats]:
-        """Descend, then keep the best poses that differ, in order, with their RMS distances."""
+    ) -> Poses:
+        """Descend, then keep the best poses that differ, in order."""
         for _ in range(steps):
             poses = self._step(poses, *_measured(poses, cloud, closest))
         distances = _measured(poses, cloud, closest)[2] / poses.scales[:, None]
-        left = np.sqrt(np.mean(np.minimum(distances, FAR) ** 2, axis=1))
-        order = np.argsort(left)
+        order = np.argsort(np.sum(np.minimum(distances, FAR) ** 2, axis=1))
         probes = poses[order].apply(np.eye(3)).reshape(len(order), -1)
         kept: list[int] = []
         for place, probe in enumerate(probes):
             if len(kept) < keep and (np.abs(probes[kept] - probe).max(axis=1) > 0.05).all():
                 kept.append(place)
-        return poses[order[kept]], left[order[kept]]
+        return poses[order[kept]]
 
     def _step(self, poses: Poses, feet: Floats, away: Floats, distances: Floats) -> Poses:
         """A Gauss-Newton step on distances in the cloud's unit, which shrinking cannot lessen."""
@@ -150,11 +152,13 @@ class Surface:
         step = -np.linalg.solve(weighted @ slopes + damping, weighted @ distances[..., None])[
             ..., 0
         ]
-        return Poses(
-            Rotation.from_rotvec(step[:, :3]).as_matrix() @ poses.rotations,
-            np.clip(poses.scales * np.exp(step[:, 6]), *np.multiply(SCALES, self._radius)),
-            poses.shifts + step[:, 3:6],
-        )
+        moved = poses.stepped(step)
+        return replace(moved, scales=moved.scales.clip(*np.multiply(SCALES, self._radius)))
+
+
+def _shaken(pose: Poses) -> Poses:
+    """Poses near one, which may have laid the top of a thin plate on its underside."""
+    return pose.stepped(np.random.default_rng(0).normal(0, 0.04, (SHAKES, 7)))
 
 
 def _measured(poses: Poses, cloud: Floats, closest: Closest) -> tuple[Floats, Floats, Floats]:

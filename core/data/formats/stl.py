@@ -31,6 +31,15 @@ def read(data: bytes) -> Mesh:
     return weld(build_mesh(corners.reshape(-1, 3), np.arange(3 * count)))
 
 
+def write(mesh: Mesh) -> bytes:
+    """Binary. The format has no unit, and slicers take it for millimetres."""
+    facets = np.zeros(len(mesh.faces), _FACET)
+    facets["normal"] = mesh.area_vectors / np.maximum(mesh.face_areas, 1e-300)[:, None]
+    facets["corners"] = mesh.vertices[mesh.faces]
+    header = b"meshwb, in millimetres".ljust(80) + len(facets).to_bytes(4, "little")
+    return header + facets.tobytes()
+
+
 def _read_text(text: bytes) -> Mesh:
     points, loop_ends, count, facets, last = [], [], 0, 0, b""
     for block in blocks(text):

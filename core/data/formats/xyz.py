@@ -1,6 +1,7 @@
 """Tables of points, one a line, as scanners and spreadsheets save them."""
 
 import re
+from collections import Counter
 
 import numpy as np
 
@@ -9,56 +10,67 @@ from meshwb.core.data.formats.text import blocks, plain_text
 from meshwb.core.errors import MeshwbError
 from meshwb.core.geometry.mesh import Floats
 
-_HEADER_BYTES = 2**16
-_NUMBER = rb"(?:[-+]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[-+]?\d+)?|[-+]?nan|[-+]?inf)"
-_ROW = re.compile(rb"(?im)^[ \t,;|]*+(?>%b[ \t,;|]*+){3,}$" % _NUMBER)
+_HEAD_BYTES = 2**16
+"""How much of a file its layout is told from."""
+_NUMBER = re.compile(rb"(?i)[-+]?(?:(?:\d++(?:[.,]\d++|\.)?|\.\d+)(?:e[-+]?\d+)?|nan|inf)")
 _QUOTED_COMMA = re.compile(rb'("[-+]?\d+),(?=\d[^",]*")')
 _SEPARATORS = bytes.maketrans(b",;|", b"   ")
 
 
 def read(data: bytes) -> Floats:
-    """(N, 3) the columns headed x, y and z, or else the first three that are no row number."""
+    """(N, 3) the columns headed x, y and z, or else the first three numbers but a row's own.
+
+    Above them may be a title, a header and, as in PTS files, the count of points.
+    """
     text = _QUOTED_COMMA.sub(rb"\1.", plain_text(data)).replace(b'"', b"")
-    start, row = _first_row(text)
-    header = text[:start].strip(b" \t\n,;|").rpartition(b"\n")[2]
-    if _has_decimal_commas(row):
+    if _has_decimal_commas(text[:_HEAD_BYTES]):
         text = text.replace(b",", b".")
-    width, parts, count = len(_cells(text[start : start + len(row)])), [], 0
-    for block in blocks(text.translate(_SEPARATORS), start):
-        block.refuse(block.counts != width, f"a point has {width} values elsewhere, but not in")
-        parts.append(block.numbers(slice(None), np.float64).reshape(-1, width))
+    above, numeric = _layout(text[:_HEAD_BYTES])
+    named = _named_columns(above, len(numeric))
+    columns = np.sort(named or np.flatnonzero(numeric)[:4])
+    parts, count = [], 0
+    for block in blocks(text.translate(_SEPARATORS), sum(map(len, above))):
+        block.refuse(block.counts != len(numeric), f"{len(numeric)} values are needed in")
+        words = (block.firsts[:, None] + columns).ravel()
+        parts.append(block.numbers(words, np.float64).reshape(-1, len(columns)))
         check_size(count := count + len(parts[-1]), 0)
-    if re.fullmatch(rb"\d{1,18}", header) and int(header) > count:  # as PTS files declare it
-        raise MeshwbError(
-            f"the file is cut short: {int(header):,} points declared, {count:,} follow"
-        )
+    last = b"".join(above).strip().rpartition(b"\n")[2]
+    if re.fullmatch(rb"\d{1,18}", last) and (declared := int(last)) > count:
+        raise MeshwbError(f"the file is cut short: {declared:,} points declared, {count:,} follow")
     table = np.concatenate(parts)
-    return table[:, _columns(header, table)]
+    if named:
+        return table[:, np.searchsorted(columns, named)]
+    numbered = len(columns) > 3 and (np.diff(table[:, 0]) == 1).all()
+    return table[:, 1:] if numbered else table[:, :3]
 
 
-def _first_row(text: bytes) -> tuple[int, bytes]:
-    for match in _ROW.finditer(text[:_HEADER_BYTES]):
-        if len(_cells(match[0])) >= 3:
-            return match.start(), match[0]
-    raise MeshwbError("it has no line of three numbers, x, y and z")
+def _has_decimal_commas(head: bytes) -> bool:
+    """Whether, in most rows that have commas, something else parts the numbers."""
+    rows = [re.split(rb"[\s;|]+", line) for line in head.splitlines() if b"," in line]
+    return 2 * sum(sum(_are_numbers(row)) >= 3 for row in rows) >= max(len(rows), 1)
 
 
-def _cells(row: bytes) -> list[bytes]:
-    return row.translate(_SEPARATORS).split()
+def _layout(head: bytes) -> tuple[list[bytes], tuple[bool, ...]]:
+    """The lines above the points, and which of a point's values are numbers."""
+    lines = head.splitlines(keepends=True)
+    kinds = [_are_numbers(line.translate(_SEPARATORS).split()) for line in lines]
+    usual = Counter(kind for kind in kinds if sum(kind) >= 3).most_common(1)
+    if not usual:
+        raise MeshwbError("it has no line of three numbers, x, y and z")
+    return lines[: kinds.index(usual[0][0])], usual[0][0]
 
 
-def _has_decimal_commas(row: bytes) -> bool:
-    """Whether something other than commas parts the numbers."""
-    words = re.split(rb"[ \t;|]+", row.strip(b" \t;|"))
-    return len(words) >= 3 and not any(word.strip(b",") != word for word in words)
+def _are_numbers(words: list[bytes]) -> tuple[bool, ...]:
+    return tuple(bool(_NUMBER.fullmatch(word)) for word in words)
 
 
-def _columns(header: bytes, table: Floats) -> list[int]:
-    names = re.sub(rb"\(.*?\)|\[.*?\]|^//", b"", header.lower())
-    cells = re.split(rb"[,;|\t]", names) if re.search(rb"[,;|\t]", names) else names.split()
-    words = [re.findall(rb"[a-z]+", cell) for cell in cells if cell.strip()]
-    named = [[i for i, cell in enumerate(words) if axis in cell] for axis in (b"x", b"y", b"z")]
-    if all(named) and len(words) == table.shape[1]:
-        return [places[0] for places in named]
-    numbered = table.shape[1] > 3 and bool((np.diff(table[:, 0]) == 1).all())
-    return [numbered + axis for axis in range(3)]
+def _named_columns(above: list[bytes], width: int) -> list[int]:
+    """Where a header has x, y and z, if one does."""
+    for line in reversed(above):
+        names = re.sub(rb"\([^()]*\)|\[[^][]*\]|^//", b"", line.lower()).rstrip(b",;|\t \n")
+        cells = re.split(rb"[,;|\t]", names) if re.search(rb"[,;|\t]", names) else names.split()
+        words = [re.findall(rb"[a-z]+", cell) for cell in cells]
+        named = [[i for i, cell in enumerate(words) if axis in cell] for axis in (b"x", b"y", b"z")]
+        if len(cells) == width and all(named) and len({places[0] for places in named}) == 3:
+            return [places[0] for places in named]
+    return []
