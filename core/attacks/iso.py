@@ -5,8 +5,8 @@ The aim is that of the published recipe in `iso_paper`. The means differ:
 - Vertices follow a few handles, through a field that is smooth in space.
 - Each step is the victim's pull times the inverse Hessian of the cost, so it goes along the
   deformations that cost least. Tens of steps then do the work of thousands.
-- The goal is a margin over the best other class of `safety` times its own noise across draws.
-  A feedback loop sets the weight that just holds it, in place of a binary search.
+- The goal is a margin over the best other class of `safety` times its own noise across draws
+  (`gauges`). A feedback loop sets the weight that just holds it, in place of a binary search.
 - Self-intersections are kept off by the cost, and any that remain are taken out exactly.
 """
 
@@ -18,29 +18,26 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from meshwb.core.attacks.cost import Cost
+from meshwb.core.attacks.gauges import MEMORY, gauge_for
 from meshwb.core.attacks.settings.iso import IsoSettings
 from meshwb.core.attacks.task import Task
 from meshwb.core.attacks.types import Proposal
-from meshwb.core.geometry.batch import TINY, MeshBatch
+from meshwb.core.geometry.batch import TINY
 from meshwb.core.geometry.handles import fitted_moves, handle_weights
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.struts import Struts
 from meshwb.core.geometry.untangle import untangle
 
-EARLY, EARLY_DETAIL = 0.6, 0.5
-"""For this share of the first round, the victim may look at this share of its points."""
+EARLY = 0.6
+"""For this share of the first round, the victim may look at fewer of its points."""
 MOMENTUM = 0.5
-MEMORY = 0.9
-"""Of the running means of the margin's variance and of the gradient's length."""
-WARM_UP_STEPS, LAST_RATE = 4, 0.15
+WARM_UP_STEPS = 4
 FIRST_WEIGHT, LARGEST_WEIGHT, WEIGHT_GAIN = 0.4, 40.0, 0.2
 """The weight on fooling changes by at most the gain in a step, in log space."""
-LEAST_NOISE = 0.02
-"""In logits: a victim with no noise is still fooled by a margin."""
 FOLLOW_EVERY = 5
 """Steps between two waits for the device, to find closest points and to report."""
-CHECK_DRAWS, CHECK_SLACK = 24, 0.5
-"""A mesh has settled when so many fresh draws show a safety within the slack of that asked."""
+CHECK_SLACK = 0.5
+"""A mesh has settled when fresh draws show a safety within this of that asked."""
 TIGHT_CAP = 0.005
 """Under a lower cap on Chamfer than this, steps are smaller, or they would overshoot it."""
 LEAST_ROOM = 0.1
@@ -101,7 +98,7 @@ def attack(task: Task, settings: IsoSettings) -> list[Proposal]:
     for number in range(settings.rounds):
         success, room = _descend(search, settings, number)
         meshes = list(map(untangle, search.task.meshes, search.task.moved(search.shifts())))
-        safety = _safety(search.task, search.task.batched(meshes))
+        safety = gauge_for(search.task).check(search.task, search.task.batched(meshes))
         for row, reached, mesh in zip(search.task.rows, safety.tolist(), meshes, strict=True):
             if reached > best[row][0]:
                 best[row] = reached, mesh
@@ -127,7 +124,8 @@ def _descend(search: _Search, settings: IsoSettings, number: int) -> tuple[Tenso
     cap = math.inf if settings.max_chamfer is None else settings.max_chamfer + TINY
     largest_rate = settings.learning_rate * search.boldness * min(1, math.sqrt(cap / TIGHT_CAP))
     velocity = torch.zeros_like(search.moves)
-    variance, power, success = clean.vertices.new_zeros(3, len(clean))
+    power, success = clean.vertices.new_zeros(2, len(clean))
+    gauge = gauge_for(task)
     for step in range(1, steps + 1):
         search.moves.requires_grad_()
         shifts = search.shifts()
@@ -135,13 +133,11 @@ def _descend(search: _Search, settings: IsoSettings, number: int) -> tuple[Tenso
         if (step - 1) % FOLLOW_EVERY == 0:
             cost.follow(meshes)
         terms = cost.terms(meshes)
-        detail = EARLY_DETAIL if number == 0 and step <= EARLY * steps else 1.0
+        detail = gauge.details[number > 0 or step > EARLY * steps]
         logits = task.victim.rough(detail)(meshes, task.streams, settings.draws)
         margins = task.goal.margins(logits)
 
-        fresh = max(1 - MEMORY, 1 / step)
-        variance = variance.lerp(margins.detach().var(1), fresh)
-        shortfall = safety - margins / variance.sqrt().clamp_min(LEAST_NOISE)[:, None]
+        shortfall, error = gauge.read(margins, safety)
         weight = search.log_weight.exp()
         crushing = CRUSHING * cost.weights["squeeze"] * terms["squeeze"]
         loss = cost.total(terms) + weight * (softplus(shortfall).mean(1) + crushing)
@@ -150,14 +146,14 @@ def _descend(search: _Search, settings: IsoSettings, number: int) -> tuple[Tenso
         with torch.no_grad():
             # Steps are measured in the cost's own metric, where a step of length 1 costs about 1.
             move = (gradient.flatten(1)[:, None] @ search.compliance).view_as(gradient)
+            fresh = max(1 - MEMORY, 1 / step)
             power = power.lerp((gradient * move).sum((1, 2)), fresh)
             velocity = velocity.lerp(move * (power + TINY).rsqrt()[:, None, None], 1 - MOMENTUM)
-            rate = largest_rate * _schedule(step, steps)
+            rate = largest_rate * _schedule(step, steps, gauge.last_rate)
             search.moves = search.moves - rate[:, None, None] * velocity
 
             room = 1 - terms["chamfer"] / cap
-            error = torch.minimum(shortfall.mean(1) / 2, 3 * room)
-            change = WEIGHT_GAIN * error.clamp(-1, 1)
+            change = WEIGHT_GAIN * error.minimum(3 * room).clamp(-1, 1)
             search.log_weight = (search.log_weight + change).clamp_max(heaviest)
             success = success.lerp((margins > 0).to(success).mean(1), max(fresh, 0.25))
         if step % FOLLOW_EVERY == 0 or step == steps:
@@ -166,16 +162,7 @@ def _descend(search: _Search, settings: IsoSettings, number: int) -> tuple[Tenso
     return success, room
 
 
-def _schedule(step: int, steps: int) -> float:
+def _schedule(step: int, steps: int, last_rate: float) -> float:
     """A short warm-up, then half a cosine."""
     decay = (1 + math.cos(math.pi * (step - 1) / steps)) / 2
-    return min(1, step / WARM_UP_STEPS) * (LAST_RATE + (1 - LAST_RATE) * decay)
-
-
-@torch.no_grad()
-def _safety(task: Task, meshes: MeshBatch) -> Tensor:
-    """(B,) the mean margin over fresh draws, in standard deviations."""
-    victim = task.victim.rough()
-    parts = [victim(meshes, task.streams, 4) for _ in range(CHECK_DRAWS // 4)]
-    margins = task.goal.margins(torch.cat(parts, dim=1))
-    return margins.mean(1) / margins.std(1).clamp_min(LEAST_NOISE)
+    return min(1, step / WARM_UP_STEPS) * (last_rate + (1 - last_rate) * decay)

@@ -55,7 +55,10 @@ class Transformed:
         return replace(self, inner=self.inner.rough(detail))
 
     def __call__(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
-        return self.at(meshes, streams, streams.uniform(draws, len(self.space)))
+        """Each draw is uniform, and together they are evenly spaced in the first parameter."""
+        places = streams.uniform(draws, len(self.space))
+        places[:, :, 0] = (places[:, :1, 0] + torch.arange(draws, device=places.device) / draws) % 1
+        return self.at(meshes, streams, places)
 
     def at(self, meshes: MeshBatch, streams: Streams, places: Tensor) -> Tensor:
         """(B, draws, D) places in the space -> (B, draws, C) logits, one draw at each."""

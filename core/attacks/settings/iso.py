@@ -61,14 +61,16 @@ ISO = Attack(
             IsoSettings(),
             "meshwb.core.attacks.iso:attack",
             typical_seconds=1.5,
-            robust_defaults=IsoSettings(steps=100, draws=4, safety=2.0),
+            robust_defaults=IsoSettings(steps=110, draws=4, safety=2.0, chamfer_weight=900),
         ),
         "thorough": Recipe(
             "The default with more steps and finer deformations: slower, and subtler",
             IsoSettings(steps=300, handles=320),
             "meshwb.core.attacks.iso:attack",
             typical_seconds=4,
-            robust_defaults=IsoSettings(steps=300, handles=320, draws=4, safety=2.0),
+            robust_defaults=IsoSettings(
+                steps=300, handles=320, draws=8, safety=2.2, chamfer_weight=900
+            ),
         ),
         "paper": Recipe(
             "The published recipe, with its binary search",
