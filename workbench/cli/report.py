@@ -27,6 +27,7 @@ from meshwb.workbench.reports.saving import (
     write_figures,
     write_report,
 )
+from meshwb.workbench.reports.series import uncollected
 from meshwb.workbench.reports.tables import Table
 from meshwb.workbench.studies.catalogue import find_studies
 from meshwb.workbench.studies.running import report_on_studies
@@ -46,6 +47,7 @@ FiguresOption = Annotated[
 ]
 
 
+@uncollected()
 def report(
     ctx: typer.Context,
     names: Annotated[

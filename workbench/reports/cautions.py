@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from meshwb.workbench.reports.factors import JUDGING, key_of
+from meshwb.workbench.reports.factors import JUDGING, NONE
 from meshwb.workbench.reports.grids import Grid
 from meshwb.workbench.reports.metrics import METRICS, difference, estimate
 from meshwb.workbench.reports.series import Group, Series
@@ -31,7 +31,8 @@ def _listed(names: Sequence[str]) -> str:
 def _sharing(named: Named, factors: Sequence[str]) -> list[Named]:
     alike: dict[object, Named] = defaultdict(dict)
     for name, group in named.items():
-        alike[group[0].targeted, key_of(group[0].factors, factors)][name] = group
+        values = tuple(group[0].factors.get(factor, NONE) for factor in factors)
+        alike[group[0].targeted, values][name] = group
     return list(alike.values())
 
 

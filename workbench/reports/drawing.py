@@ -32,7 +32,8 @@ MOST_MATRIX_ROWS = 40
 STYLE = {
     "font.family": FONT,
     "font.size": 8,
-    "axes.titlesize": 8,
+    "axes.titlesize": 7.5,
+    "axes.axisbelow": True,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "grid.color": "#e4e4e4",
@@ -48,7 +49,7 @@ def render(figure: Figure, formats: Sequence[str], dpi: int) -> list[bytes]:
         if isinstance(figure.content, Table):
             _matrix(canvas, figure.content)
         elif isinstance(figure.content, Gallery):
-            _gallery(canvas, figure.content)
+            _gallery(canvas, figure.content, dpi)
         else:
             _plots(canvas, figure.content)
         _caption(canvas, figure)
@@ -86,8 +87,8 @@ def _plots(canvas: Canvas, plots: Sequence[Plot]) -> None:
             keys.setdefault(f"{curve.label}, {QUOTED}" if curve.quoted else curve.label, line)
         counts = sorted(curve.meshes for curve in plot.curves if not curve.quoted)
         span = " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))
-        title = ", ".join(filter(None, [plot.title, span and f"n={span}"]))
-        axes.set(title=_wrapped(title, 100 // across), xlabel=plot.x_title)
+        title = [_wrapped(plot.title, 96 // across), span and f"n={span}"]
+        axes.set(title="\n".join(filter(None, title)), xlabel=plot.x_title)
         axes.set(ylabel=plot.metric.heading, xscale="log" if plot.log_x else "linear")
         axes.set_ylim(*((-3, 103) if plot.metric.is_share else (0, None)))
         axes.grid(axis="y")
@@ -146,34 +147,35 @@ def _matrix(canvas: Canvas, table: Table) -> None:
             )
     headings = [_wrapped(column.group, 21) for column in table.columns]
     axes.set_xticks(range(len(headings)), headings, size=7)
-    labels = [_wrapped(", ".join(filter(None, row.labels)), 40) for row in rows]
+    labels = [_wrapped(row.labels[0], 40) for row in rows]
     axes.set_yticks(range(len(rows)), labels, size=7)
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     axes.spines[:].set_visible(False)
     canvas.colorbar(image, label=metric.heading, aspect=30)
 
 
-def _gallery(canvas: Canvas, gallery: Gallery) -> None:
-    rows, scale = photograph(gallery)
+def _gallery(canvas: Canvas, gallery: Gallery, dpi: int) -> None:
+    """All in one pair of axes, with a picture one unit wide: axes are slow to lay out."""
     across = len(gallery.columns) + 1
     side = min(1.7, WIDTH / across)
-    canvas.set_size_inches(max(side * across, 4.5), (side + 0.2) * len(rows) + 0.9)
-    grid = canvas.subplots(len(rows), across, squeeze=False)
-    for line, pictures in zip(grid, rows, strict=True):
-        for axes, (picture, words) in zip(line, pictures, strict=True):
-            axes.imshow(picture)
-            axes.set(xticks=[], yticks=[])
-            axes.set_xlabel(
-                "\n".join(_wrapped(w, int(side * 19)) for w in words), size=6, labelpad=1
-            )
-            axes.spines[:].set_visible(False)
-    for axes, title in zip(grid[0], ["clean", *gallery.columns], strict=True):
-        axes.set_title(_wrapped(title, int(side * 15)), size=7)
+    rows, scale = photograph(gallery, round(side * dpi))
+    pitch, heading = 1 + 0.34 / side, 0.3 / side
+    canvas.set_size_inches(max(side * across, 4.5), side * (pitch * len(rows) + heading) + 0.5)
+    axes = canvas.add_subplot()
+    for down, pictures in enumerate(rows):
+        top = down * pitch
+        strip = np.hstack([picture for picture, _ in pictures])
+        axes.imshow(strip, extent=(0, across, top + 1, top))
+        for place, (_, words) in enumerate(pictures):
+            lines = "\n".join(_wrapped(line, int(side * 20)) for line in words)
+            axes.text(place + 0.5, top + 1, lines, ha="center", va="top", size=6)
+    for place, title in enumerate(["clean", *gallery.columns]):
+        axes.text(place + 0.5, 0, _wrapped(title, int(side * 16)), ha="center", va="bottom", size=7)
+    axes.set(xlim=(0, across), ylim=(pitch * len(rows), -heading), xticks=[], yticks=[])
+    axes.set_axis_off()
     heat = ScalarMappable(Normalize(0, scale.high), ListedColormap(colours(np.linspace(0, 1, 256))))
-    label = "Distance moved, in mesh radii"
-    canvas.colorbar(
-        heat, ax=grid, location="bottom", shrink=0.5, extend="max", label=label, pad=0.02
-    )
+    bar = {"location": "bottom", "shrink": 0.5, "extend": "max", "pad": 0.01, "aspect": 30}
+    canvas.colorbar(heat, ax=axes, label="Distance from the clean mesh, in radii", **bar)
 
 
 def _keep_as_text(text: Text) -> None:

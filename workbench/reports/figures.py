@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ from meshwb.workbench.reports.metrics import METRICS, Metric, estimate, values_i
 from meshwb.workbench.reports.report import Report
 from meshwb.workbench.reports.series import Group, Record, Series
 from meshwb.workbench.reports.tables import QUOTED, Table
-from meshwb.workbench.reports.tabulating import Tabulation
+from meshwb.workbench.reports.tabulating import STRONGEST, Tabulation
 from meshwb.workbench.workspace.results import read_curves, read_result
 from meshwb.workbench.workspace.store import Workspace
 
@@ -114,12 +114,7 @@ class _Maker:
             yield "Not every run fits: report on fewer to see the others."
         if any(text for group in grid.groups.values() for text in flags.gaps(group)):
             yield "Incomplete: some meshes have no result."
-        compared = (
-            [group for row in block if (group := grid.at(row, column))]
-            for block in grid.blocks
-            for column in grid.columns
-        )
-        if any(any(flags.mismatches(g, groups[0])) for groups in compared for g in groups[1:]):
+        if any(grid.mismatches.values()):
             yield "Not all of these are comparable: the table says why."
         if self.layout.quoted:
             yield f"Figures marked {QUOTED} are from {self.layout.source}."
@@ -237,7 +232,14 @@ class _Maker:
     def matrix(self) -> Table | None:
         layout = self.layout.model_copy(update={"metrics": self.layout.metrics[:1]})
         table = Tabulation(layout, self.series).results()
-        return table if any(cell.estimate for row in table.rows for cell in row.cells) else None
+        rows = tuple(
+            replace(row, labels=(self.grid.row_label(row.labels),))
+            if row.labels in self.grid.rows
+            else replace(row, labels=(QUOTED if row.kind == "quoted" else STRONGEST,))
+            for row in table.rows
+        )
+        measured = any(cell.estimate for row in rows for cell in row.cells)
+        return replace(table, rows=rows) if measured else None
 
     def gallery(self) -> Gallery | None:
         columns = {}

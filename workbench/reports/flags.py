@@ -1,12 +1,12 @@
 """Why a cell is not whole, or cannot be compared with another."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
-from meshwb.core.geometry.preparation import PrepareSettings
 from meshwb.workbench.reports.factors import JUDGING, NONE
 from meshwb.workbench.reports.series import Group
 
+OTHER_MESHES = "other meshes"
 BUDGETS = ("max_chamfer", "l2")
 
 
@@ -33,16 +33,13 @@ def gaps(group: Group) -> Iterator[str]:
 
 
 def meshes_of(group: Group) -> set[str]:
-    return {record.mesh for series in group for record in series.records}
+    return set().union(*(series.meshes for series in group))
 
 
-def _targets(group: Group) -> dict[str, set[str | None]]:
-    targets = defaultdict(set)
-    for series in group:
-        for record in series.records:
-            if record.verdict:
-                targets[record.mesh].add(record.target)
-    return targets
+def _targets_differ(group: Group, other: Group) -> bool:
+    ours, theirs = (set().union(*(one.goals for one in each)) for each in (group, other))
+    unmatched = {mesh for mesh, _ in ours ^ theirs}
+    return bool(unmatched and unmatched & dict(ours).keys() & dict(theirs).keys())
 
 
 def mismatches(group: Group, reference: Group) -> Iterator[str]:
@@ -54,14 +51,13 @@ def mismatches(group: Group, reference: Group) -> Iterator[str]:
 
     whole = not any(series.unqueued for series in (*group, *reference))
     if whole and (own := meshes_of(group)) != (other := meshes_of(reference)):
-        yield f"other meshes ({len(own):,} against {len(other):,}, {len(own & other):,} in common)"
+        shared = len(own & other)
+        yield f"{OTHER_MESHES} ({len(own):,} against {len(other):,}, {shared:,} in common)"
     if group[0].targeted != reference[0].targeted:
         yield "one is targeted and the other is not"
-    elif group[0].targeted:
-        targets = _targets(reference)
-        if any(targets.get(mesh, own) != own for mesh, own in _targets(group).items()):
-            yield "other targets"
-    if differs(*PrepareSettings.model_fields):
+    elif _targets_differ(group, reference):
+        yield "other targets"
+    if group[0].attack.prepare != reference[0].attack.prepare:
         yield "the meshes were prepared differently"
     if not differs("judge") and differs("judge_weights"):
         yield f"{ours['judge']} had other weights"

@@ -9,14 +9,11 @@ from meshwb.workbench.viewer.heat import Scale, colours, fitted_scale
 from meshwb.workbench.viewer.raster import Camera, rasterise
 from meshwb.workbench.workspace.results import read_arrays, read_meshes, read_result
 
-SIDE = 400
-"""Pixels across a picture."""
-
 Picture = tuple[Floats, list[str]]
-"""(SIDE, SIDE, 3) colours, and the lines under them."""
+"""(pixels, pixels, 3) colours, and the lines under them."""
 
 
-def photograph(gallery: Gallery) -> tuple[list[list[Picture]], Scale]:
+def photograph(gallery: Gallery, pixels: int) -> tuple[list[list[Picture]], Scale]:
     """For each mesh, the clean one and then each attacked one. A row is drawn to one scale."""
     rows = []
     for folders in gallery.folders:
@@ -29,10 +26,12 @@ def photograph(gallery: Gallery) -> tuple[list[list[Picture]], Scale]:
             )
             clean, attacked = (to_z_up(m.in_unit_ball(of=meshes[0]), result.up) for m in meshes)
             if not row:
-                row.append((clean, None, [result.name, result.label]))
+                row.append(
+                    (clean, None, [result.name, f"{result.label} → {result.target or 'any other'}"])
+                )
             verdict = result.verdict
             words = [
-                f"{result.outcome}: {result.prediction}",
+                f"{result.prediction} ({result.outcome})",
                 f"Chamfer {verdict.distortion.chamfer:.2g}",
             ]
             row.append((attacked, maps.get("displacement", maps.get("distance")), words))
@@ -42,12 +41,16 @@ def photograph(gallery: Gallery) -> tuple[list[list[Picture]], Scale]:
     pictures = []
     for row in rows:
         frame = np.concatenate([mesh.vertices for mesh, _, _ in row])
-        pictures.append([(_picture(mesh, heat, frame, scale), words) for mesh, heat, words in row])
+        pictures.append(
+            [(_picture(mesh, heat, frame, scale, pixels), words) for mesh, heat, words in row]
+        )
     return pictures, scale
 
 
-def _picture(mesh: Mesh, heat: Floats | None, frame: Floats, scale: Scale) -> Floats:
-    image = rasterise(mesh, Camera(), SIDE, SIDE, heat, frame)
-    picture, seen = np.ones((SIDE, SIDE, 3)), image.covered
-    picture[seen] = colours(image.value[seen] / scale.high) * (0.4 + 0.6 * image.light[seen, None])
+def _picture(mesh: Mesh, heat: Floats | None, frame: Floats, scale: Scale, pixels: int) -> Floats:
+    """Four samples a pixel smooth the edges."""
+    image = rasterise(mesh, Camera(), 2 * pixels, 2 * pixels, heat, frame)
+    fine, seen = np.ones((2 * pixels, 2 * pixels, 3), np.float32), image.covered
+    fine[seen] = colours(image.value[seen] / scale.high) * (0.4 + 0.6 * image.light[seen, None])
+    picture: Floats = sum(fine[down::2, across::2] for down in (0, 1) for across in (0, 1)) / 4
     return picture

@@ -3,7 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from operator import ne
 
+from meshwb.workbench.reports import flags
 from meshwb.workbench.reports.factors import (
     ARENA,
     CLASS,
@@ -47,6 +50,30 @@ class Grid:
     def at(self, row: Key, column: Key) -> Group:
         return self.groups.get((row, column), [])
 
+    def reference(self, row: Key, column: Key) -> Key | None:
+        """The row that a cell is compared with: the likest above it, and for noise its attack."""
+        if not (group := self.at(row, column)):
+            return None
+        method = group[0].factors["method"]
+
+        def unlikeness(other: Key) -> tuple[bool, bool, int]:
+            theirs = self.at(other, column)[0]
+            is_source = method == f"{MATCHED_NOISE} {theirs.factors['method']}"
+            return not is_source, theirs.is_control, sum(map(ne, row, other))
+
+        block = next(block for block in self.blocks if row in block)
+        above = (other for other in block[: block.index(row)] if self.at(other, column))
+        return min(above, key=unlikeness, default=None)
+
+    @cached_property
+    def mismatches(self) -> dict[tuple[Key, Key], list[str]]:
+        """For each cell, why it cannot be compared with its reference."""
+        found = {}
+        for (row, column), group in self.groups.items():
+            other = self.reference(row, column)
+            found[row, column] = [*flags.mismatches(group, self.at(other, column))] if other else []
+        return found
+
     def row_label(self, row: Key) -> str:
         given = {name: text for name, text in zip(self.row_factors, row, strict=True) if text}
         return label_of(given, self.row_factors)
@@ -67,7 +94,7 @@ def _blocks(rows: list[Key], factors: Key) -> list[list[Key]]:
 def quoted_figure(layout: Layout, group: Group, metric: str) -> str:
     """What was published for these settings, as it was printed. Empty if nothing was."""
     heading, *rows = layout.quoted or [()]
-    if not group or metric not in heading or group[0].factors["method"].startswith(MATCHED_NOISE):
+    if not group or metric not in heading or group[0].is_matched:
         return ""
     for row in rows:
         texts = dict(zip(heading, row, strict=True))

@@ -91,7 +91,7 @@ def default_figures(series: Sequence[Series]) -> Iterator[tuple[FigureLayout, li
         made = [one for one in chosen if not one.evaluation]
         wanted: list[tuple[FigureKind, str, list[Series], dict[str, Any]]] = [
             ("budget", "success against distortion budget", chosen, {}),
-            ("steps", "success against steps", made, {}),
+            ("steps", "progress of the attacks", made, {}),
             *(
                 ("setting", f"success against {name}", chosen, {"x": name})
                 for name in varying
@@ -104,10 +104,11 @@ def default_figures(series: Sequence[Series]) -> Iterator[tuple[FigureLayout, li
         if any(one.threat.transferred_from for one in chosen):
             transfer = {"rows": ("victim", "method"), "columns": "judge"}
             wanted.append(("matrix", "transfer between victims", chosen, transfer))
-        wanted.append(("gallery", "clean and attacked meshes", made or chosen, {"columns": ()}))
+        attacks = [one for one in made if not one.is_control]
+        wanted.append(("gallery", "clean and attacked meshes", attacks or chosen, {"columns": ()}))
         for kind, title, shown, more in wanted:
-            fields = {"title": f"{goal} {title}" if kind != "gallery" else f"{goal}: {title}"}
-            yield FigureLayout(kind=kind, **{"columns": panels, **fields, **more}), shown
+            fields = {"title": f"{goal}: {title}", "columns": panels}
+            yield FigureLayout(kind=kind, **fields | more), shown
 
 
 def _is_number(series: Series, name: str) -> bool:

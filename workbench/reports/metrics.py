@@ -1,6 +1,6 @@
 """What a table can show. The unit is the mesh: its values under several seeds are averaged."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
@@ -151,13 +151,17 @@ def values_in(series: Series, metric: Metric) -> dict[str, float]:
 
 
 def per_mesh(group: Group, metric: Metric) -> Mapping[str, float]:
-    if len(group) == 1:
-        return values_in(group[0], metric)
-    seeds = defaultdict(list)
-    for series in group:
-        for mesh, value in values_in(series, metric).items():
-            seeds[mesh].append(value)
-    return {mesh: sum(values) / len(values) for mesh, values in seeds.items()}
+    if not group:
+        return {}
+    first, *others = group
+    if (key := (metric.name, *others)) not in first.columns:
+        totals = dict(values_in(first, metric))
+        counts = Counter(totals.keys())
+        for column in (values_in(series, metric) for series in others):
+            totals |= {mesh: totals.get(mesh, 0) + value for mesh, value in column.items()}
+            counts.update(column.keys())
+        first.columns[key] = {mesh: total / counts[mesh] for mesh, total in totals.items()}
+    return first.columns[key]
 
 
 def estimate(group: Group, metric: Metric) -> Estimate | None:

@@ -10,7 +10,7 @@ from meshwb.workbench.reports.accounts import Origin, counts_table, origins
 from meshwb.workbench.reports.cautions import cautions
 from meshwb.workbench.reports.flags import gaps
 from meshwb.workbench.reports.layouts import FigureLayout, Layout, default_figures, default_tables
-from meshwb.workbench.reports.series import Series, load_series
+from meshwb.workbench.reports.series import Series, load_series, uncollected
 from meshwb.workbench.reports.tables import Table
 from meshwb.workbench.reports.tabulating import Tabulation
 from meshwb.workbench.workspace.store import Workspace
@@ -74,6 +74,7 @@ def names_runs(name: str) -> bool:
     return bool(_RUNS.fullmatch(name))
 
 
+@uncollected()
 def report_on_runs(workspace: Workspace, names: Sequence[str]) -> Report:
     runs = {run.id: run for name in names for run in _runs_called(workspace, name)}
     series, listed = load_series(workspace, list(runs.values())), _ranges(runs)

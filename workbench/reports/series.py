@@ -1,8 +1,9 @@
 """Results as reports need them: a series for each setting, with a record for each mesh."""
 
+import gc
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from meshwb.workbench.jobs.queue import ItemState, Run, select_runs
 from meshwb.workbench.jobs.spec import AttackSpec, EvaluateSpec
 from meshwb.workbench.reports.factors import (
     CLASS,
+    MATCHED_NOISE,
     Factors,
     attack_factors,
     control_factors,
@@ -54,12 +56,17 @@ class Series:
     records: Sequence[Record] = ()
     unqueued: int = 0
     """Meshes that a study asks for, and no run has."""
-    columns: dict[str, dict[str, float]] = field(default_factory=dict, init=False, repr=False)
-    """Each metric's values by mesh, once they have been asked for."""
+    columns: dict[object, dict[str, float]] = field(default_factory=dict, init=False, repr=False)
+    """Values by mesh that were asked for: its own, and those of the groups that it leads."""
 
     @property
     def is_control(self) -> bool:
         return self.attack.attack == "noise"
+
+    @property
+    def is_matched(self) -> bool:
+        """Whether it is noise as large as an attack, whose factors it then has."""
+        return self.is_control and self.factors["method"].startswith(MATCHED_NOISE)
 
     @property
     def threat(self) -> Threat:
@@ -71,8 +78,16 @@ class Series:
 
     @cached_property
     def targeted(self) -> bool:
-        targets = [record.target for record in self.records if record.verdict]
-        return any(targets) if targets else self.factors["target"] != "none"
+        return any(t for _, t in self.goals) if self.goals else self.factors["target"] != "none"
+
+    @cached_property
+    def meshes(self) -> set[str]:
+        return {record.mesh for record in self.records}
+
+    @cached_property
+    def goals(self) -> set[tuple[str, str | None]]:
+        """Each judged mesh with its target."""
+        return {(record.mesh, record.target) for record in self.records if record.verdict}
 
     @cached_property
     def states(self) -> Counter[str]:
@@ -92,6 +107,18 @@ class Series:
 
 Group = Sequence[Series]
 """Series that differ in their seeds alone."""
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Records form no cycles, yet looking for some takes twice as long as reading them."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def read_records(workspace: Workspace, run_id: int) -> list[Record]:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 from string import ascii_lowercase
 
 from meshwb.workbench.reports import flags
@@ -23,7 +22,7 @@ from meshwb.workbench.reports.tables import QUOTED, Cell, Column, Note, Row, Tab
 STRONGEST = "best of these, per mesh"
 
 _PAIRED = (
-    "Each row less the first of its block, on the meshes that both cover: for a share the mean "
+    "One row less another, on the meshes that both cover: for a share the mean "
     "difference in points, otherwise the median difference. Brackets hold 95% intervals, and p is "
     "from the two-sided sign test, uncorrected for the number of comparisons."
 )
@@ -34,8 +33,6 @@ class Tabulation:
         self.layout = layout
         self.grid = Grid.of(layout.select(series), layout.rows, layout.columns)
         self.metrics = [METRICS[name] for name in layout.metrics]
-        self._block_of = {row: block for block in self.grid.blocks for row in block}
-        self._mismatches = cache(self._find_mismatches)
 
     def results(self) -> Table:
         grid = self.grid
@@ -63,15 +60,19 @@ class Tabulation:
         """None where no two rows can be compared."""
         metrics = [metric for metric in self.metrics if metric.name != "clean_accuracy"]
         rows = []
-        for first, *others in self.grid.blocks:
-            for row in others:
+        for row in self.grid.rows:
+            references = {column: self.grid.reference(row, column) for column in self.grid.columns}
+            for other in filter(None, dict.fromkeys(references.values())):
                 cells: list[Cell] = []
-                for column in self.grid.columns:
-                    cells += self._differences(row, first, column, metrics)
+                for column, reference in references.items():
+                    blank = [Cell()] * len(metrics)
+                    cells += (
+                        self._gaps(row, other, column, metrics) if reference == other else blank
+                    )
                 if any(cell.estimate for cell in cells):
-                    labels = [
-                        a if a == b else f"{a} − {b}" for a, b in zip(row, first, strict=True)
-                    ]
+                    labels = (
+                        a if a == b else f"{a} − {b}" for a, b in zip(row, other, strict=True)
+                    )
                     rows.append(Row(tuple(labels), tuple(cells)))
         title = f"{self.layout.title}: paired differences"
         return self._table(title, metrics, rows, [Note(_PAIRED)]) if rows else None
@@ -103,20 +104,11 @@ class Tabulation:
             for metric in self.metrics
         ]
 
-    def _reference(self, row: Key, column: Key) -> Key:
-        return next(other for other in self._block_of[row] if self.grid.at(other, column))
-
-    def _find_mismatches(self, row: Key, column: Key) -> list[str]:
-        first = self._reference(row, column)
-        at = self.grid.at
-        return [] if row == first else list(flags.mismatches(at(row, column), at(first, column)))
-
-    def _differences(self, row: Key, first: Key, column: Key, metrics: list[Metric]) -> list[Cell]:
-        ours, theirs = self.grid.at(row, column), self.grid.at(first, column)
-        if not (ours and theirs):
-            return [Cell()] * len(metrics)
-        if any(not cause.startswith("other meshes") for cause in self._mismatches(row, column)):
-            return [Cell("not comparable"), *[Cell()] * len(metrics)][: len(metrics)]
+    def _gaps(self, row: Key, other: Key, column: Key, metrics: list[Metric]) -> list[Cell]:
+        """Other meshes do no harm, since only those in common count."""
+        ours, theirs = self.grid.at(row, column), self.grid.at(other, column)
+        if any(not why.startswith(flags.OTHER_MESHES) for why in self.grid.mismatches[row, column]):
+            return [Cell("not comparable")] * len(metrics)
         gaps = [difference(ours, theirs, metric) for metric in metrics]
         return measured_cells([*ours, *theirs], metrics, gaps)
 
@@ -124,12 +116,17 @@ class Tabulation:
         group = self.grid.at(row, column)
         for text in flags.gaps(group):
             yield Note(text, is_flag=True)
-        if causes := self._mismatches(row, column):
-            first = self.grid.row_label(self._reference(row, column))
-            yield Note(f"Not comparable with {first}: {'; '.join(causes)}.", is_flag=True)
+        if (causes := self.grid.mismatches[row, column]) and (
+            other := self.grid.reference(row, column)
+        ):
+            named = self.grid.row_label(other)
+            yield Note(f"Not comparable with {named}: {'; '.join(causes)}.", is_flag=True)
         queries = estimate(group, METRICS["queries"])
         goal = "targeted" if group[0].targeted else "untargeted"
-        for title, text in group[0].threat.rows(goal, queries.value if queries else 0):
+        facts = dict(group[0].threat.rows(goal, queries.value if queries else 0))
+        if group[0].is_control:
+            facts["Threat"] = f"{goal}, a control that never asks the victim"
+        for title, text in facts.items():
             yield Note(f"{title}: {text}.")
 
     def _strongest(self, block: list[Key]) -> list[Row]:
@@ -140,7 +137,10 @@ class Tabulation:
             groups = [self.grid.at(row, column) for row in rows]
             attacks = [group for group in groups if not group[0].is_control]
             rivals = len({group[0].factors["attack"] for group in attacks}) > 1
-            fair = rivals and not any(self._mismatches(row, column) for row in rows)
+            flagged = (self.grid.mismatches[row, column] for row in rows)
+            fair = (
+                rivals and not any(flagged) and not any(flags.gaps([s for g in attacks for s in g]))
+            )
             cells += self._cells(_strongest_of(attacks) if fair else [])
         if not any(cell.estimate for cell in cells):
             return []
@@ -164,7 +164,7 @@ class Tabulation:
         whole = (group for group in groups if not any(series.unqueued for series in group))
         if CLASS not in shown and len({frozenset(flags.meshes_of(g)) for g in whole}) > 1:
             yield "The cells do not all cover the same meshes."
-        if changes := "; ".join(_changes([group[0] for group in groups], shown)):
+        if changes := "; ".join(_changes([g[0] for g in groups if not g[0].is_matched], shown)):
             yield f"Changed from the presets: {changes}."
         if source:
             yield f"Rows marked {QUOTED} were not measured here. They are from {source}."

@@ -14,7 +14,7 @@ from meshwb.workbench.jobs.launch import revive
 from meshwb.workbench.jobs.spec import AttackSpec, EvaluateSpec
 from meshwb.workbench.reports.factors import label_of, telling_apart
 from meshwb.workbench.reports.report import Report, make_report
-from meshwb.workbench.reports.series import tell_namesakes_apart
+from meshwb.workbench.reports.series import tell_namesakes_apart, uncollected
 from meshwb.workbench.studies.arms import Arm, arms_of
 from meshwb.workbench.studies.catalogue import remember
 from meshwb.workbench.studies.checking import check_layouts
@@ -45,6 +45,7 @@ def _checked_arms(workspace: Workspace, study: Study, device: str | None = None)
     return arms
 
 
+@uncollected()
 def plan_studies(
     workspace: Workspace, studies: Sequence[Study], device: str | None = None
 ) -> list[StudyPlan]:
@@ -80,6 +81,7 @@ def _lineage(arm: Arm) -> tuple[str, ...]:
     return own + (_lineage(arm.source) if arm.source else ())
 
 
+@uncollected()
 def queue_studies(workspace: Workspace, plans: Sequence[StudyPlan]) -> tuple[list[int], list[int]]:
     """Queue all that is missing, or nothing. Gives the new runs, and all that are unfinished."""
     new: list[int] = []
@@ -121,6 +123,7 @@ def _runs_for(stock: Stock, arm: Arm) -> Iterator[tuple[AttackSpec | EvaluateSpe
             yield spec.model_copy(update={"settings": settings, "after": run}), entries
 
 
+@uncollected()
 def report_on_studies(workspace: Workspace, studies: Sequence[Study]) -> list[Report]:
     """From what the workspace has now. What it lacks is flagged as missing."""
     stock, reports = Stock(workspace), []

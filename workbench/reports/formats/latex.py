@@ -77,12 +77,13 @@ def _value(cell: Cell) -> str:
 
 def _row(row: Row) -> Iterator[str]:
     texts = [*map(_text, row.labels), *map(_value, row.cells)]
+    yield "\\addlinespace[2pt]" * (row.kind != "quoted")
     yield _line(f"\\textit{{{text}}}" if text and row.kind == "quoted" else text for text in texts)
     details = [re.split(r" (?=seeds |p[=<])", cell.detail) for cell in row.cells]
     for level in range(max(map(len, details), default=0)):
         if any(parts := [_signed("".join(lines[level : level + 1])) for lines in details]):
             small = (part and f"{{\\scriptsize {part}}}" for part in parts)
-            yield _line([*[""] * len(row.labels), *small])
+            yield "\\noalign{\\vskip-2pt}" + _line([*[""] * len(row.labels), *small])
 
 
 def _heading(table: Table) -> Iterator[str]:
@@ -106,12 +107,12 @@ def _float(table: Table, start: int, warnings: Sequence[str]) -> str:
     alignment = "l" * len(table.stubs) + "r" * len(table.columns)
     lines = [
         "\\begin{table}[htbp]\n\\centering\\small",
-        f"\\caption[]{{{_text(table.title)}{' (continued)' * (start > 0)}}}",
+        f"\\caption[]{{{_text(table.title)}{' (continued)' * (start > 0)}}}\\smallskip",
         f"\\sbox\\meshwbBox{{\\begin{{tabular}}{{{alignment}}}",
         "\\toprule",
         *_heading(table),
         "\\midrule",
-        *(line for row in rows for line in _row(row)),
+        *(line for row in rows for line in _row(row) if line),
         "\\bottomrule\n\\end{tabular}}\\meshwbFit",
         "\\par\\smallskip\\parbox{\\linewidth}{\\scriptsize\\raggedright",
         *notes,
