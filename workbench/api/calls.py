@@ -110,8 +110,8 @@ def attack(
             raise InputError("like", "names a run of a workspace: give l2 here")
         if imitator is not None and not method.imitates:
             raise InputError("imitator", "only the attack walk works on one")
-        guide_name, guide = model.imitator(imitator) if method.imitates else (None, None)
         threat = Threat.of(name, method.knowledge, spec.robust, conditions, model.digest)
+        guide, threat = model.imitator(imitator, threat) if method.imitates else (None, threat)
 
         given = take_meshes(meshes)
         goals = for_each(label, len(given), "label"), for_each(target, len(given), "target")
@@ -123,11 +123,7 @@ def attack(
             run_attack, recipe, chosen, opponent.attacked, imitator=guide, robust=spec.robustness
         )
         proposals = dict(_attacked(run, opponent.bare, recipe.batches, starts))
-        known = {
-            "threat": threat.model_copy(update={"imitator": guide_name}),
-            "_judge": card.name,
-            "_defense": defense,
-        }
+        known = {"threat": threat, "_judge": card.name, "_defense": defense}
         results = [
             _judged(subject, start, proposals.get(place), preparing.up, start.case.seed, **known)
             for place, start in enumerate(starts)

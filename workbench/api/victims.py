@@ -16,7 +16,7 @@ from meshwb.models.own import OwnVictim
 from meshwb.workbench.jobs.choices import check_conditions, check_imitator, find_defense
 from meshwb.workbench.jobs.stages.context import defense_from, victim_at
 from meshwb.workbench.jobs.stages.subject import Subject
-from meshwb.workbench.workspace.threats import Conditions
+from meshwb.workbench.workspace.threats import Conditions, Threat
 from meshwb.workbench.workspace.victims import VictimFile, find_imitator, find_victim, identity
 
 ModelName = str | os.PathLike[str]
@@ -46,8 +46,8 @@ class Chosen:
         alike = self.attacked is self.judge
         return judge if alike else Subject.of(self.attacked, conditions, guard), judge
 
-    def imitator(self, name: ModelName | None) -> tuple[str, Victim]:
-        """The one that is named, or else the shipped one, with its name."""
+    def imitator(self, name: ModelName | None, threat: Threat) -> tuple[Victim, Threat]:
+        """The one that is named, or else the shipped one, and `threat` with it."""
         if name is not None:
             check_imitator((found := find_victim(None, os.fspath(name))).card, self.card)
         elif shipped := self.file and find_imitator(None, self.file):
@@ -55,7 +55,9 @@ class Chosen:
         else:
             cause = f"none is shipped for {self.card.name}: give what meshwb.imitate returns"
             raise InputError("imitator", cause)
-        return found.card.name, victim_at(found.path, found.digest, str(self.attacked.device))
+        assert found.card.imitates
+        imitator = victim_at(found.path, found.digest, str(self.attacked.device))
+        return imitator, threat.through(found.card.name, found.card.imitates.queries)
 
 
 def choose_victim(victim: VictimLike, device: str = "cpu") -> Chosen:

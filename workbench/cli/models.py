@@ -11,7 +11,7 @@ from meshwb.core.data.files import read_mesh
 from meshwb.core.data.names import suggestion
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.preparation import UpAxis, to_z_up
-from meshwb.models.cards import KNOWN_CLASSES, STATEMENTS, Card
+from meshwb.models.cards import IMPORT_SETTINGS, KNOWN_CLASSES, Card
 from meshwb.models.defenses.cards import DefenseCard
 from meshwb.workbench.cli.common import (
     JsonOption,
@@ -157,7 +157,7 @@ def add(
     settings: Annotated[
         list[str] | None,
         typer.Option(
-            "--set", metavar="KEY=VALUE", help=f"What the file omits: {', '.join(STATEMENTS)}."
+            "--set", metavar="KEY=VALUE", help=f"What the file omits: {', '.join(IMPORT_SETTINGS)}."
         ),
     ] = None,
     workspace: WorkspaceOption = None,
@@ -166,8 +166,8 @@ def add(
     """Import a checkpoint. Loading it runs none of its code."""
     here = open_workspace(ctx, workspace)
     stated: dict[str, Any] = key_values(settings)
-    for key in stated.keys() - STATEMENTS:
-        hint = "use --classes" if key == "classes" else suggestion(key, STATEMENTS)
+    for key in stated.keys() - set(IMPORT_SETTINGS):
+        hint = "use --classes" if key == "classes" else suggestion(key, IMPORT_SETTINGS)
         raise InputError(f"--set {key}", f"no such setting; {hint}")
     destination = new_model_path(here, name)
     names = _class_names(here, classes) if classes else None

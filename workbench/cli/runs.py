@@ -51,9 +51,9 @@ def jobs(
         return
     shown = [run for i, run in enumerate(runs) if every or i < MOST_LISTED or not run.finished]
     if shown:
-        print_table(
-            ["ID", "WORK", "MODEL", "STATE", "DONE", "FOOLED", "ETA", "NOTE"], map(_row, shown)
-        )
+        unfinished = {run.id for run in runs if not run.finished}
+        rows = (_row(run, run.active and run.spec.after in unfinished) for run in shown)
+        print_table(["ID", "WORK", "MODEL", "STATE", "DONE", "FOOLED", "ETA", "NOTE"], rows)
     else:
         say("No runs yet. Try `meshwb attack samples`.")
     if hidden := len(runs) - len(shown):
@@ -63,10 +63,11 @@ def jobs(
         say(f"Worker: pid {worker.pid} on {worker.host}, {use or 'starting'}")
 
 
-def _row(run: Run) -> list[object]:
+def _row(run: Run, waits: bool) -> list[object]:
     judged = run.fooled + run.resisted
     troubles = {"refused": run.refused, "failed": run.failed}
     note = run.error or ", ".join(f"{count} {name}" for name, count in troubles.items() if count)
+    note = f"waits for run {run.spec.after}" if waits else note
     counts = [f"{run.done}/{run.total}", f"{run.fooled}/{judged}" if judged else ""]
     return [run.id, run.title, run.victim, run.state, *counts, duration(run.eta), note]
 

@@ -29,24 +29,26 @@ def with_imitator(workspace: Workspace, spec: AttackSpec, victim: VictimFile) ->
     if spec.imitator:
         named = find_victim(workspace, spec.imitator)
         check_imitator(named.card, victim.card)
-        return _working_on(spec, named.path, named.digest, imitator=named.reference)
+        return _working_on(spec.model_copy(update={"imitator": named.reference}), named)
     for run in reversed(coming.values()):
         if run.victim_digest == victim.digest and run.active:
             return _waiting_for(workspace, spec, run)
     own = find_imitator(workspace, victim)
-    return _working_on(spec, own.path, own.digest) if own else None
+    return _working_on(spec, own) if own else None
 
 
 def _waiting_for(workspace: Workspace, spec: AttackSpec, run: Run) -> AttackSpec:
-    assert run.model
-    return _working_on(spec, model_path(workspace, run.model), None, after=run.id)
+    assert spec.threat and isinstance(run.spec, ImitateSpec)
+    threat = spec.threat.through(run.spec.name, run.spec.settings["queries"])
+    file = Pinned(path=str(model_path(workspace, run.spec.name)), digest=None)
+    return spec.model_copy(update={"imitator_file": file, "threat": threat, "after": run.id})
 
 
-def _working_on(spec: AttackSpec, path: Path, digest: str | None, **changes: object) -> AttackSpec:
-    assert spec.threat
-    threat = spec.threat.model_copy(update={"imitator": path.stem})
-    file = Pinned(path=str(path), digest=digest)
-    return spec.model_copy(update={"imitator_file": file, "threat": threat, **changes})
+def _working_on(spec: AttackSpec, imitator: VictimFile) -> AttackSpec:
+    assert spec.threat and imitator.card.imitates
+    threat = spec.threat.through(imitator.card.name, imitator.card.imitates.queries)
+    file = Pinned(path=str(imitator.path), digest=imitator.digest)
+    return spec.model_copy(update={"imitator_file": file, "threat": threat})
 
 
 def first_imitator(workspace: Workspace, victim: VictimFile, device: str) -> ImitateSpec:

@@ -41,7 +41,7 @@ def _by_victim(workspace: Workspace, text: str) -> dict[str, str]:
     except MeshwbError:
         cards = [find_victim(workspace, name.strip()).card for name in text.split(",")]
     values = {"attack": ",".join(dict.fromkeys(DEFAULT_ATTACK[card.kind] for card in cards))}
-    return values | ({"faces": str(cards[0].faces)} if cards[0].faces else {})
+    return values | cards[0].preparation
 
 
 def _by_run(workspace: Workspace, run: Run, texts: Texts) -> dict[str, str]:

@@ -102,7 +102,7 @@ class AttackSpec(_Conditioned):
     meshes: tuple[str, ...] = ()
     victim: VictimName = DEFAULT_VICTIM
     attack: str = Field(
-        default="iso", description="Which attack to run. On a mesh victim, walk unless given."
+        default="iso", description="Which attack to run. For a mesh victim, the default is walk."
     )
     preset: str = Field(
         default=DEFAULT_PRESET, description="Our recipe (default), or a published one."

@@ -101,7 +101,7 @@ class Summary(BaseModel):
             conditions = " + ".join(self.threat.judged.words())
             rows.append((f"Clean, under {conditions}", f"{share} of draws"))
         if share := self.accuracy_after:
-            rows.append(("Accuracy after attack", f"{share} of draws, over {share.meshes} meshes"))
+            rows.append(("Accuracy after attack", f"{share} of draws"))
         if share := self.fooled_share:
             successes = {
                 "Success as a mesh" if self.as_points else "Success": self.success,

@@ -35,6 +35,8 @@ class Threat(BaseModel):
     victim_digest: str | None = None
     """That victim's."""
     imitator: str | None = None
+    imitator_queries: int = 0
+    """The answers that it was trained on."""
     robust: str | None = None
     seen: Conditions = Conditions()
     """Those that the attack worked through."""
@@ -57,6 +59,9 @@ class Threat(BaseModel):
             judged=judged,
         )
 
+    def through(self, imitator: str, queries: int) -> "Threat":
+        return self.model_copy(update={"imitator": imitator, "imitator_queries": queries})
+
     def judged_by(
         self, last: str, digest: str | None, judged: Conditions, real_scan: bool = False
     ) -> "Threat":
@@ -78,9 +83,9 @@ class Threat(BaseModel):
         if self.transferred_from:
             parts[-1] = f"transferred from {self.transferred_from} ({self.knowledge})"
         if self.imitator:
-            parts.append(f"through the imitator {self.imitator}")
+            parts.append(f"through {self.imitator} (trained on {self.imitator_queries:,} queries)")
         if queries or self.imitator:
-            parts.append(f"{queries:,.0f} queries a mesh")
+            parts.append(f"{queries:,.0f} queries a mesh in the attack")
         rows = {
             "Threat": ", ".join(filter(None, parts)),
             "Transformations": self._transformations(),
