@@ -14,8 +14,8 @@ from safetensors import SafetensorError, safe_open
 from meshwb.core.attacks.recipes import VictimKind
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.mesh import Mesh
-from meshwb.core.geometry.preparation import MOST_FACES, UpAxis, from_z_up
-from meshwb.models.layouts import ON_MESHES, Architecture, recognise
+from meshwb.core.geometry.preparation import LEAST_FACES, MOST_FACES, UpAxis, from_z_up
+from meshwb.models.layouts import ON_MESHES, ON_POINTS, Architecture, recognise
 
 FORMAT = 1
 SUFFIX = ".safetensors"
@@ -98,12 +98,20 @@ class Card(BaseModel):
 
     @property
     def kind(self) -> VictimKind:
-        return "mesh" if self.architecture in ON_MESHES or self.faces else "points"
+        on_meshes = self.architecture in ON_MESHES or self.faces
+        return "mesh" if on_meshes and self.architecture not in ON_POINTS else "points"
 
     @property
     def takes(self) -> str:
         """Its input, such as `1,024 points` or `500 faces`."""
-        return f"{self.faces:,} faces" if self.faces else f"{self.points:,} points"
+        return f"{self.faces:,} faces" if self.kind == "mesh" else f"{self.points:,} points"
+
+    @property
+    def preparation(self) -> dict[str, str]:
+        """How meshes are best prepared for it, where that is not as `PrepareSettings` has it."""
+        if self.architecture == "chebynet":  # It would not know a remeshed pose.
+            return {"remesh": "never"}
+        return {"faces": str(max(self.faces, LEAST_FACES))} if self.faces else {}
 
     @property
     def differentiable(self) -> bool:
@@ -164,8 +172,12 @@ STATEMENTS: dict[str, tuple[str, Callable[[Any], object], str]] = {
     "normalisation": ("normalisation", lambda text: text.removeprefix("unit-"), "ball or cube"),
     "points": ("points", int, "a whole number"),
     "neighbours": ("neighbours", int, "a whole number"),
+    "faces": ("faces", int, "a whole number"),
+    "radius": ("radius", float, "a number"),
 }
 """What a user or another program may say of a model, as text: its field, reader and form."""
+IMPORT_SETTINGS = (*STATEMENTS, "statistics")
+"""The last is a file, whose numbers join the weights."""
 
 
 def stated_fields(source: Path | str, texts: Mapping[str, str]) -> dict[str, Any]:

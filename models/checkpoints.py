@@ -16,7 +16,7 @@ from meshwb.core.data.atomic import atomic_write
 from meshwb.core.errors import InputError
 from meshwb.models.cards import SUFFIX, read_header
 
-_HOLDERS = ("model_state_dict", "state_dict", "model")
+_HOLDERS = ("model_state_dict", "state_dict", "model", "net")
 
 # Training scripts save their best accuracy beside the weights, often as a NumPy scalar.
 _NUMPY_SCALAR = np.float64(0).__reduce__()[0]

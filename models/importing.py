@@ -1,7 +1,10 @@
 """Turning someone else's checkpoint into a model that states all it needs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,16 +16,24 @@ from meshwb.core.data.names import class_index, find_class
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.seeds import derive_seed
-from meshwb.core.victims.points import Normalisation
-from meshwb.models.cards import KNOWN_CLASSES, STATEMENTS, Card, make_card, stated_fields
+from meshwb.core.victims.axes import mirrors
+from meshwb.core.victims.meshes import MeshVictim
+from meshwb.core.victims.points import PointCloudVictim
+from meshwb.models.cards import IMPORT_SETTINGS, KNOWN_CLASSES, Card, make_card, stated_fields
 from meshwb.models.checkpoints import read_checkpoint, write_checkpoint
 from meshwb.models.clouds import sample_cloud
-from meshwb.models.layouts import recognise
-from meshwb.models.loading import class_count, make_victim, shapes_of
+from meshwb.models.layouts import ON_MESHES, Layout, recognise
+from meshwb.models.loading import Loaded, class_count, make_victim, shapes_of
 from meshwb.models.orientation import ALL_AXES, oriented
 from meshwb.models.scoring import scored
+from meshwb.models.statistics import read_statistics
 
 Examples = Sequence[tuple[Mesh, str]]
+
+PUBLISHED_FACES = 500
+"""Of SHREC11 and of Manifold40, which the authors' networks on meshes learnt."""
+_ON_EDGES = ("meshcnn", "pdmeshnet")
+"""Their features do not change when a mesh is turned, and are standardised."""
 
 
 def add_model(
@@ -37,19 +48,29 @@ def add_model(
     """Write `checkpoint` to `out_path` with a card, and return the card.
 
     `examples` are z-up meshes with their classes' names; without any, the sample meshes of the
-    model's classes serve. They settle what neither the file nor `stated` (any of `STATEMENTS`,
-    as text) says of the axes and the normalisation, and they measure the accuracy.
+    model's classes serve. They settle what neither the file nor `stated` (any of
+    `IMPORT_SETTINGS`, as text) says of the axes and the normalisation, and they measure the
+    accuracy.
     """
-    if unknown := sorted(set(stated) - set(STATEMENTS)):
-        raise InputError(unknown[0], f"is not one of a model's settings: {', '.join(STATEMENTS)}")
+    if unknown := sorted(set(stated) - set(IMPORT_SETTINGS)):
+        known = ", ".join(IMPORT_SETTINGS)
+        raise InputError(unknown[0], f"is not one of a model's settings: {known}")
+    for number, (mesh, label) in enumerate(examples, start=1):
+        if not mesh.area > 0:
+            raise InputError(f"labelled mesh {number} ({label})", "has no area")
     tensors, fields = read_checkpoint(checkpoint)
     layout = recognise(checkpoint, shapes_of(tensors))
-    if changes := stated_fields(checkpoint, stated) | ({"classes": classes} if classes else {}):
-        fields |= {**changes, "per_class": {}, "tested_on": ""}
+    if idle := sorted(stated.keys() - _settings_of(layout)):
+        raise InputError(idle[0], f"means nothing to a {layout.title}")
+    if stated or classes:
+        fields |= stated_fields(checkpoint, stated) | {"per_class": {}, "tested_on": ""}
+        fields |= {"classes": classes} if classes else {}
     if guessed := "classes" not in fields:
-        fields["classes"] = _usual_classes(
-            checkpoint, class_count(checkpoint, layout.renamed(tensors))
-        )
+        fields["classes"] = _usual_classes(checkpoint, layout, tensors)
+    if layout.architecture in ON_MESHES:
+        fields = _usual_fields(checkpoint, layout, fields, examples) | fields
+    if layout.architecture in _ON_EDGES:
+        tensors = _with_statistics(checkpoint, layout.renamed(tensors), stated.get("statistics"))
     fields.setdefault("data", f"Imported from {checkpoint.name}, a {layout.title}.")
     fields |= {"name": out_path.stem, "architecture": layout.architecture}
     card = make_card(checkpoint, **fields)
@@ -64,19 +85,26 @@ def add_model(
         )
     if examples:
         labels = _labels(checkpoint, examples, card.classes)
-        axes = [card.axes] if "axes" in fields else ALL_AXES
+        axes = [card.axes] if "axes" in fields else list(ALL_AXES)
         if "up" in stated and "axes" not in stated:  # That leaves open which way shapes face.
             axes += [a for a in ALL_AXES if a not in axes and _same_up(a, card.axes)]
-        normalisations: list[Normalisation] = (
-            [card.normalisation] if "normalisation" in fields else ["ball", "cube"]
-        )
-        if len(axes) * len(normalisations) > 1:
-            points = _clouds(examples, card.points, "orient")
-            victim = oriented(victim, points, torch.tensor(labels), axes, normalisations)
-            title += ", which also settled its axes and normalisation"
-        found = {"axes": victim.axes, "normalisation": victim.normalisation, "warnings": ()}
-        points, names = _clouds(examples, card.points, "score"), [card.classes[k] for k in labels]
-        card = scored(card.model_copy(update=found), victim, points, names, title)
+        variants = [victim]
+        if isinstance(victim, MeshVictim):
+            axes = [turn for turn in axes if not mirrors(turn)]
+            examples = _fitted(victim, examples)
+        elif "normalisation" not in fields:
+            variants.append(replace(victim, normalisation="cube"))
+        if len(axes) * len(variants) > 1:
+            shapes = _inputs(victim, examples, "orient")
+            victim = oriented(variants, shapes, torch.tensor(labels), axes)
+            title += ", which also settled its axes" + " and normalisation" * (
+                card.kind == "points"
+            )
+        found: dict[str, Any] = {"axes": victim.axes, "warnings": ()}
+        if isinstance(victim, PointCloudVictim):
+            found["normalisation"] = victim.normalisation
+        shapes, names = _inputs(victim, examples, "score"), [card.classes[k] for k in labels]
+        card = scored(card.model_copy(update=found), victim, shapes, names, title)
     if guessed and card.correct <= card.total / 2:
         raise InputError(
             checkpoint,
@@ -87,9 +115,51 @@ def add_model(
     return card
 
 
-def _usual_classes(source: Path, count: int) -> tuple[str, ...]:
+def _settings_of(layout: Layout) -> set[str]:
+    if layout.architecture == "meshcnn":
+        return {"faces", "statistics", "radius"}
+    if layout.architecture == "pdmeshnet":
+        return {"faces", "statistics"}
+    if layout.architecture in ON_MESHES:
+        return {"faces", "up", "axes"}
+    return {"up", "axes", "normalisation", "points", "neighbours"}
+
+
+def _usual_fields(
+    source: Path, layout: Layout, fields: Mapping[str, Any], examples: Examples
+) -> dict[str, Any]:
+    """What to take for a network on meshes, where neither its file nor the user has said."""
+    usual: dict[str, Any] = {"faces": PUBLISHED_FACES}
+    if layout.architecture in _ON_EDGES:
+        usual["axes"] = (1, 2, 3)
+    if layout.architecture == "meshcnn" and "radius" not in fields:
+        if not examples:
+            raise InputError(
+                source,
+                "is a MeshCNN, whose features depend on scale: give meshes in the units that it "
+                "learnt with --cases, or --set radius=NUMBER (0.9 for SHREC11)",
+            )
+        usual["radius"] = median(mesh.ball[1] for mesh, _ in examples)
+    return usual
+
+
+def _with_statistics(
+    source: Path, tensors: dict[str, Tensor], file: str | None
+) -> dict[str, Tensor]:
+    if file is None and "mean" not in tensors:
+        raise InputError(
+            source,
+            "lacks the mean and deviation of its features: --set statistics=FILE names the pickle "
+            "that its training left in the data's folder, such as mean_std_cache.p",
+        )
+    return tensors if file is None else tensors | read_statistics(Path(file).expanduser())
+
+
+def _usual_classes(source: Path, layout: Layout, tensors: Mapping[str, Tensor]) -> tuple[str, ...]:
+    """ModelNet's, for a network on points. MeshNet's authors put them in an order of their own."""
+    count = class_count(source, layout, layout.renamed(tensors))
     for classes in KNOWN_CLASSES.values():
-        if len(classes) == count:
+        if len(classes) == count and layout.architecture not in ON_MESHES:
             return classes
     raise InputError(source, f"does not name its {count} classes: name them with --classes")
 
@@ -113,9 +183,18 @@ def _same_up(first: Sequence[int], second: Sequence[int]) -> bool:
     return all(a == b for a, b in zip(first, second, strict=True) if abs(a) == 3)
 
 
-def _clouds(examples: Examples, points: int, purpose: str) -> list[Tensor]:
+def _fitted(victim: MeshVictim, examples: Examples) -> Examples:
+    fitted = []
     for number, (mesh, label) in enumerate(examples, start=1):
-        if not mesh.area > 0:
-            raise InputError(f"labelled mesh {number} ({label})", "has no area")
-    seeded = ((mesh, derive_seed(purpose, mesh.digest)) for mesh, _ in examples)
-    return [sample_cloud(mesh, points, seed) for mesh, seed in seeded]
+        try:
+            fitted.append((victim.fitted(mesh), label))
+        except InputError as error:
+            raise InputError(f"labelled mesh {number} ({label})", error.cause) from None
+    return fitted
+
+
+def _inputs(victim: Loaded, examples: Examples, purpose: str) -> list[Mesh] | list[Tensor]:
+    meshes = [mesh for mesh, _ in examples]
+    if isinstance(victim, MeshVictim):
+        return meshes
+    return [sample_cloud(mesh, victim.points, derive_seed(purpose, mesh.digest)) for mesh in meshes]

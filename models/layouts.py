@@ -28,7 +28,7 @@ class Layout:
     telltale: str
     """A key that no layout after this one has: the weight of a layer that reads the input."""
     renames: tuple[tuple[str, str], ...] = ()
-    """Patterns and replacements that lead to the keys of `Network.weights`."""
+    """Patterns and replacements that lead to the keys of `Network.weights`, or to none."""
     deep: bool = False
     """See `PointNet`."""
 
@@ -38,7 +38,7 @@ class Layout:
             key = _WRAPPERS.sub("", key)
             for pattern, replacement in self.renames:
                 key = re.sub(pattern, replacement, key)
-            if not key.endswith(".num_batches_tracked"):
+            if key and not key.endswith(".num_batches_tracked"):
                 renamed[key] = tensor
         return renamed
 
@@ -77,12 +77,35 @@ LAYOUTS = (
     ),
     Layout("MeshWalker", "meshwalker", "embed.0.weight"),
     Layout("MeshCNN (ranahanocka)", "meshcnn", "conv0.conv0.conv.weight"),
-    Layout("PD-MeshNet (MIT-SPARK)", "pdmeshnet", "block0.conv.conv0._dual_layer.weight"),
+    Layout("PD-MeshNet", "pdmeshnet", "blocks.0.first.weight"),
+    Layout(
+        "PD-MeshNet (MIT-SPARK)",
+        "pdmeshnet",
+        "block0.conv.conv0._dual_layer.weight",
+        (
+            (r"^block(\d)\.(conv\.)?", r"blocks.\1."),
+            (r"conv0\._dual_layer", "first"),
+            (r"conv1\._dual_layer", "second"),
+            (r"conv1\._primal_layer\.att", "choice"),
+            (r"bn1_dual(\.module)?", "between"),
+            (r"norm_dual", "norm"),
+            (r".*_primal.*", ""),
+        ),
+    ),
     Layout("MeshNet (iMoonLab)", "meshnet", "spatial_descriptor.spatial_mlp.0.weight"),
-    Layout("ChebyNet", "chebynet", "chebconv_0.weight"),
+    Layout("ChebyNet", "chebynet", "levels.0.series.weight"),
 )
 
+SCORES: dict[str, str] = {
+    **dict.fromkeys(("pointnet", "pointnet2"), "fc3.bias"),
+    **dict.fromkeys(("meshcnn", "pdmeshnet"), "fc2.bias"),
+    "dgcnn": "linear3.bias",
+    "meshnet": "classifier.6.bias",
+}
+"""The renamed key that has a number for each class, in the networks that come without a card."""
+
 _REFUSED = {
+    "chebconv_0.": "a ChebyNet without the meshes that it pools to: use `meshwb train`",
     "input_transform.": "GeoA3's PointNet, whose answer depends on the order of the points",
     "sa1.conv_blocks.": "a multi-scale PointNet++; only the single-scale one is supported",
     "SA_modules.": "PU-Net or another network built on pointnet2_ops, in no supported layout",

@@ -9,17 +9,20 @@ import torch
 from torch import Tensor
 
 from meshwb.core.errors import InputError
+from meshwb.core.victims.axes import mirrors
 from meshwb.core.victims.meshes import MeshVictim
 from meshwb.core.victims.points import PointCloudVictim
 from meshwb.models.cards import Card, read_card
 from meshwb.models.checkpoints import read_checkpoint
-from meshwb.models.layouts import Layout, listing, recognise
+from meshwb.models.layouts import SCORES, Layout, listing, recognise
 from meshwb.models.networks.dgcnn import DGCNN
 from meshwb.models.networks.imitator import Imitator
 from meshwb.models.networks.layers import Network
 from meshwb.models.networks.pointnet import PointNet
 from meshwb.models.networks.pointnet2 import PointNet2
 from meshwb.models.networks.surfaces import MeshNetwork
+
+Loaded = PointCloudVictim | MeshVictim
 
 _FEWEST_POINTS = 256
 """PointNet has no neighbourhoods, so a cloud this thin still looks much the same to it."""
@@ -34,7 +37,7 @@ _MESH_NETWORKS = {
 """Each is in the module of its architecture's name, which is imported only when it is needed."""
 
 
-def load_victim(path: Path, device: torch.device | str = "cpu") -> PointCloudVictim | MeshVictim:
+def load_victim(path: Path, device: torch.device | str = "cpu") -> Loaded:
     card = read_card(path)
     tensors, _ = read_checkpoint(path)
     return make_victim(path, tensors, card, torch.device(device))
@@ -42,10 +45,12 @@ def load_victim(path: Path, device: torch.device | str = "cpu") -> PointCloudVic
 
 def make_victim(
     source: Path, tensors: Mapping[str, Tensor], card: Card, device: torch.device
-) -> PointCloudVictim | MeshVictim:
+) -> Loaded:
     network = restored(source, tensors, card).frozen().to(device)
     if isinstance(network, MeshNetwork):
         assert card.faces is not None
+        if mirrors(card.axes):
+            raise InputError(source, "has axes that mirror a mesh, which would turn it inside out")
         return MeshVictim(network, card.classes, device, card.faces, card.axes, network.template)
     return PointCloudVictim(
         network,
@@ -62,7 +67,8 @@ def restored(source: Path, tensors: Mapping[str, Tensor], card: Card) -> Network
     """The network with these tensors, which may be in any known layout and must fit it exactly."""
     layout = recognise(source, shapes_of(tensors))
     tensors = layout.renamed(tensors)
-    if card.kind == "points" and (outputs := class_count(source, tensors)) != len(card.classes):
+    outputs = class_count(source, layout, tensors) if layout.architecture in SCORES else None
+    if outputs not in (None, len(card.classes)):
         raise InputError(source, f"scores {outputs} classes, but {len(card.classes)} are named")
     with torch.random.fork_rng([]):
         if layout.architecture == "pointnet":
@@ -99,10 +105,9 @@ def shapes_of(tensors: Mapping[str, Tensor]) -> dict[str, tuple[int, ...]]:
     return {key: tuple(tensor.shape) for key, tensor in tensors.items()}
 
 
-def class_count(source: Path, renamed: Mapping[str, Tensor]) -> int:
-    for key in ("fc3.bias", "linear3.bias"):
-        if key in renamed:
-            return renamed[key].numel()
+def class_count(source: Path, layout: Layout, renamed: Mapping[str, Tensor]) -> int:
+    if (key := SCORES.get(layout.architecture)) in renamed:
+        return renamed[key].numel()
     raise InputError(
         source, f"has no layer of class scores. It holds {listing(shapes_of(renamed))}"
     )
@@ -134,4 +139,6 @@ def _sound(key: str, tensor: Tensor, own: Tensor) -> bool:
     if not same_kind or tensor.layout != torch.strided or tensor.is_meta:
         return False
     values = tensor.detach().float().numpy()
+    if key == "deviation" and not (values > 0).all():
+        return False
     return bool(np.isfinite(values).all() and (not key.endswith("_var") or (values >= 0).all()))

@@ -1,8 +1,10 @@
 """Labelled meshes, made fit for a network, and how it learns them."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import median_low
 from typing import NoReturn
@@ -29,6 +31,7 @@ Preparer = Callable[[Path, PrepareSettings], Mesh]
 
 STRETCH = 1.15
 """The largest factor by which augmentation scales an axis."""
+_TEST_POSE = re.compile(r"_model\d+_pose1[6-9]\.\w+$", re.IGNORECASE)
 
 
 def prepare_afresh(path: Path, settings: PrepareSettings) -> Mesh:
@@ -63,6 +66,8 @@ def training_and_test(
 
     data, test_data = settings.data, settings.test_data
     training, test = read_sets(data, test_data, read, refuse)
+    if posed and test is None:
+        training, test = _by_pose(training)
     faces = typical_faces(training.items)
     template = _shared(data, training.items).faces if posed else None
 
@@ -93,6 +98,7 @@ def mesh_lesson(
         batch = MeshBatch.of([meshes[row] for row in rows.tolist()], labels.device)
         batch = as_seen(augmented(batch, settings.noise, settings.turn), card.axes)
         streams = Streams(torch.randint(2**62, rows.shape).to(labels.device))
+        network.progress = progress
         loss, logits = network.loss(batch, streams, labels[rows], settings.label_smoothing)
         return loss, accuracy_of(logits, labels[rows])
 
@@ -118,6 +124,16 @@ def _turns(count: int, upright: bool) -> Tensor:
     real, axis = (quaternions / quaternions.norm(dim=1, keepdim=True)).split([1, 3], dim=1)
     skew = torch.linalg.cross(axis[:, None].expand(-1, 3, 3), torch.eye(3).expand(count, 3, 3))
     return torch.eye(3) + 2 * real[..., None] * skew + 2 * skew @ skew
+
+
+def _by_pose(shapes: Shapes[Mesh]) -> tuple[Shapes[Mesh], Shapes[Mesh] | None]:
+    """SMAL's own split, where the files' names give one."""
+    late = [bool(_TEST_POSE.search(name)) for name in shapes.names]
+    if all(late) or not any(late):
+        return shapes, None
+    training, test = ([row for row in range(len(late)) if late[row] == k] for k in (False, True))
+    tests = shapes.part(test, f"poses 16 to 19 of {shapes.title}")
+    return shapes.part(training, shapes.title), replace(tests, skipped=())
 
 
 def _shared(source: Path, meshes: Sequence[Mesh]) -> Mesh:

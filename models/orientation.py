@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import permutations, product
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from meshwb.core.victims.points import Axes, Normalisation, PointCloudVictim
+from meshwb.core.victims.points import Axes
+from meshwb.models.loading import Loaded
 from meshwb.models.scoring import log_probabilities
 
 _USUAL: list[Axes] = [(1, 3, 2), (1, 2, 3), (1, 3, -2)]
@@ -21,41 +23,36 @@ ALL_AXES: list[Axes] = _USUAL + [
 """Every turn and mirror image that keeps to the axes, those of public checkpoints first."""
 
 _HEAT, _FINALISTS, _FINAL = 16, 6, 200
-"""All axes are tried on a few clouds, and the best of them on more."""
+"""All axes are tried on a few shapes, and the best of them on more."""
 _FLOOR = math.log(1e-3)
-"""No cloud counts for less, so that one wrong label cannot decide."""
+"""No shape counts for less, so that one wrong label cannot decide."""
 _NEGLIGIBLE = 0.05
 
 
 def oriented(
-    victim: PointCloudVictim,
-    points: Tensor,
-    labels: Tensor,
-    axes: Sequence[Axes],
-    normalisations: Sequence[Normalisation],
-) -> PointCloudVictim:
-    """`victim` with those of the choices under which `points` (n, N, 3) get their `labels` (n,).
+    variants: Sequence[Loaded], shapes: Sequence[Any], labels: Tensor, axes: Sequence[Axes]
+) -> Loaded:
+    """The victim, of `variants` on any of the `axes`, that gives `shapes` their `labels` (n,).
 
     An earlier choice is kept unless a later one makes the labels clearly more likely: by more
-    than a standard error. If no choice gets half of the clouds right, none is believed, and the
+    than a standard error. If no choice gets half of the shapes right, none is believed, and the
     first is returned.
     """
     order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
 
-    def trial(candidate: PointCloudVictim, clouds: int) -> tuple[Tensor, bool]:
-        rows = order[:clouds]
-        scores = log_probabilities(replace(candidate, exact=False), [points[row] for row in rows])
+    def trial(candidate: Loaded, count: int) -> tuple[Tensor, bool]:
+        rows = order[:count]
+        scores = log_probabilities(candidate.rough(), [shapes[row] for row in rows])
         hits = scores.argmax(dim=1) == labels[rows]
         likelihood = scores.gather(1, labels[rows, None])[:, 0].clamp_min(_FLOOR)
         return likelihood, bool(hits.float().mean() >= 0.5)
 
-    turned = [replace(victim, axes=choice, normalisation=normalisations[0]) for choice in axes]
-    heat = torch.stack([trial(candidate, _HEAT)[0].mean() for candidate in turned])
+    heat = torch.stack([trial(replace(variants[0], axes=turn), _HEAT)[0].mean() for turn in axes])
     places = {*heat.argsort(descending=True)[:_FINALISTS].tolist(), *range(len(_USUAL))}
     finalists = [
-        replace(candidate, normalisation=normalisation)
-        for normalisation in normalisations
-        for place, candidate in enumerate(turned)
+        replace(variant, axes=turn)
+        for variant in variants
+        for place, turn in enumerate(axes)
         if place in places
     ]
     results = [trial(candidate, _FINAL) for candidate in finalists]

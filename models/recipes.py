@@ -19,7 +19,7 @@ _SINCE_FORMAT_1 = {"label_smoothing", "start", *_FOR_MESHES}
 _USUAL: dict[str, dict[str, Any]] = {
     "meshwalker": {"epochs": 400},
     "meshcnn": {"epochs": 150, "batch_size": 16, "learning_rate": 0.005, "label_smoothing": 0.1},
-    "pdmeshnet": {"epochs": 150, "batch_size": 16, "learning_rate": 0.005, "label_smoothing": 0.1},
+    "pdmeshnet": {"epochs": 70, "batch_size": 8, "learning_rate": 0.005, "label_smoothing": 0.1},
     "meshnet": {"epochs": 40, "batch_size": 16, "learning_rate": 0.004, "label_smoothing": 0.1},
     "chebynet": {"epochs": 40, "batch_size": 16, "turn": "any"},
 }

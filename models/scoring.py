@@ -11,8 +11,8 @@ from meshwb.core.evaluation.judge import predict
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.seeds import derive_seed
 from meshwb.core.victims.meshes import MeshVictim
-from meshwb.core.victims.points import PointCloudVictim
 from meshwb.models.cards import Card
+from meshwb.models.loading import Loaded
 from meshwb.models.networks.surfaces import MeshNetwork
 
 Inputs = Sequence[Tensor] | Sequence[Mesh]
@@ -20,7 +20,7 @@ Inputs = Sequence[Tensor] | Sequence[Mesh]
 
 
 @torch.no_grad()
-def log_probabilities(victim: PointCloudVictim | MeshVictim, shapes: Inputs) -> Tensor:
+def log_probabilities(victim: Loaded, shapes: Inputs) -> Tensor:
     """(n, C) on the CPU. Of a cloud, as many points are used as the victim takes."""
     if isinstance(victim, MeshVictim):
         meshes = cast(Sequence[Mesh], shapes)
@@ -34,7 +34,7 @@ def log_probabilities(victim: PointCloudVictim | MeshVictim, shapes: Inputs) -> 
 
 def scored(
     card: Card,
-    victim: PointCloudVictim | MeshVictim,
+    victim: Loaded,
     shapes: Inputs,
     labels: Sequence[str],
     title: str,

@@ -1,12 +1,14 @@
 """Training a classifier of point clouds or of meshes, from a folder of classes to a model."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from meshwb.core.errors import InputError
+from meshwb.core.victims.meshes import conforming
 from meshwb.models import clouds, meshes
 from meshwb.models.cards import Card, find_model, make_card, read_card
 from meshwb.models.checkpoints import read_checkpoint, write_checkpoint
@@ -18,7 +20,10 @@ from meshwb.models.recipes import TrainListener, TrainProgress, TrainSettings
 from meshwb.models.scoring import scored
 from meshwb.models.shapes import Shapes
 
-_INHERITED = ("classes", "axes", "normalisation", "neighbours", "size", "differences", "options")
+_INHERITED = {
+    *("classes", "axes", "normalisation", "radius"),
+    *("neighbours", "size", "differences", "options"),
+}
 """What a model keeps of the one that it starts from, whose weights mean nothing without it."""
 
 
@@ -54,7 +59,7 @@ def train(
             if not start:
                 network.adapt(training.items)
             elif network.template is not None:
-                training.converted(settings.data, lambda m: meshes.conforming(m, network.template))
+                training.converted(settings.data, partial(conforming, template=network.template))
             lesson = meshes.mesh_lesson(network, card, settings, training.items, labels)
             data: object = [mesh.digest for mesh in training.items]
         else:
@@ -76,8 +81,17 @@ def train(
 def find_start(settings: TrainSettings) -> Path:
     """The file of the model to train on from, which must be of the architecture asked for."""
     path = find_model(str(settings.start))
-    if (found := read_card(path).architecture) != settings.architecture:
-        raise InputError(path, f"is a {found}, so a {settings.architecture} cannot start from it")
+    card = read_card(path)
+    if card.imitates:
+        raise InputError(path, "is an imitator, which no classifier can start from")
+    if card.architecture != settings.architecture:
+        raise InputError(
+            path, f"is a {card.architecture}, so a {settings.architecture} cannot start from it"
+        )
+    if settings.size == "published" and card.size == "compact":
+        raise InputError(
+            path, "is compact, so a network of the published size cannot start from it"
+        )
     return path
 
 
@@ -103,7 +117,7 @@ def _card(
                 + ", ".join(odd[:8])
                 + ", …" * (len(odd) > 8),
             )
-        fields |= {field: getattr(earlier, field) for field in _INHERITED}
+        fields |= earlier.model_dump(include=_INHERITED)
         data += f", starting from {earlier.name}"
     return make_card(
         settings.data,

@@ -64,7 +64,8 @@ def as_seen(meshes: MeshBatch, axes: Axes = (1, 2, 3)) -> MeshBatch:
     areas = meshes.face_areas[:, None]
     centres = (meshes.corners.mean(2) * areas).sum(2) / areas.sum(2)
     centred = meshes.vertices - centres[:, None]
-    vertices = centred * centred.square().sum(2).amax(1).rsqrt()[:, None, None]
+    reach = (centred.square().sum(2) * meshes.topology.vertex_mask).amax(1)
+    vertices = centred * reach.rsqrt()[:, None, None]
     if axes != (1, 2, 3):
         vertices = vertices @ vertices.new_tensor(axes_matrix(axes))
     return meshes.moved_to(vertices)

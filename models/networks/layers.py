@@ -19,6 +19,9 @@ class Layer(nn.Module):
     `kernel_axes` more axes of length 1.
     """
 
+    wide = 64
+    """The fewest inputs for which training may round the product."""
+
     def __init__(
         self,
         inputs: int,
@@ -43,7 +46,7 @@ class Layer(nn.Module):
         if self._folded and rows.ndim > 2 and on_cpu(rows):
             mapped = frozen_dense(flat, self._folded, self.bias, self.slope)
         else:
-            mapped = linear(flat, self.weight, self.bias)
+            mapped = linear(flat, self.weight, self.bias, self.wide)
             mapped = self.rectify(mapped if self.norm is None else self.norm(mapped))
         return mapped.unflatten(0, rows.shape[:-1]) if rows.ndim > 2 else mapped
 

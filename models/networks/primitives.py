@@ -160,10 +160,10 @@ def strongest_neighbours(values: Tensor, neighbours: Tensor) -> Tensor:
     return torch.cat([near.gather(2, take(rows, near).argmax(dim=2)) for rows, near in parts])
 
 
-def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`functional.linear`, but in bfloat16 for a wide `weight` that a CPU with it is training."""
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None, wide: int = 64) -> Tensor:
+    """`functional.linear`, but in bfloat16 for a `wide` weight that a CPU with it is training."""
     learning = weight.requires_grad and torch.is_grad_enabled() and weight.dtype == torch.float32
-    if not (learning and weight.shape[1] >= 64 and rows.is_cpu and has_bfloat16(rows)):
+    if not (learning and weight.shape[1] >= wide and rows.is_cpu and has_bfloat16(rows)):
         return functional.linear(rows, weight, bias)
     mapped = functional.linear(rows.bfloat16(), weight.bfloat16()).float()
     return mapped if bias is None else mapped.add_(bias)

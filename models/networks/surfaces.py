@@ -13,6 +13,9 @@ from meshwb.core.streams import Streams
 from meshwb.models.cards import Card
 from meshwb.models.recipes import TrainSettings
 
+WIDE = 8
+"""A mesh has so many rows that even a product this narrow gains from rounding in training."""
+
 
 class MeshNetwork(nn.Module):
     """Built from a card alone. It is given closed manifolds, each in its unit ball.
@@ -25,6 +28,8 @@ class MeshNetwork(nn.Module):
 
     draws = 1
     """How many draws the judge takes."""
+    progress = 1.0
+    """The share of its training that is done."""
 
     def __init__(self, card: Card) -> None:
         super().__init__()

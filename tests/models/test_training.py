@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 from meshwb.core.errors import InputError
 from meshwb.models import clouds, learning
@@ -11,7 +12,7 @@ from meshwb.models.layouts import ON_POINTS
 from meshwb.models.loading import load_victim
 from meshwb.models.recipes import TrainSettings
 from meshwb.models.training import train
-from tests.plain.pairs import PAIRS
+from tests.plain.pairs import PAIRS, plain_twin
 
 EXTENTS = {"mast": (0.1, 0.1, 1), "pipe": (0.1, 1, 0.1), "slab": (1, 1, 0.1)}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -154,3 +155,43 @@ def test_bad_points_are_refused_with_the_cause(tmp_path, changes, cause):
 def test_testing_on_the_training_data_is_refused(tmp_path):
     with pytest.raises(InputError, match="is the training data"):
         sets(settings_for(tmp_path, test_data=tmp_path / "shapes.npz"))
+
+
+def test_a_checkpoint_of_the_first_format_still_names_the_same_run(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        train(settings_for(tmp_path), tmp_path / "m.safetensors", tmp_path, "cpu", stop_at(3))
+    with safe_open(tmp_path / learning.CHECKPOINT, "pt") as file:
+        run = "b5ea1bf9fb6e06f3b5a989b9a6b1ef84b2f65b9ea11fd9027c859756b47c8e5a"
+        assert file.metadata() == {"format": "1", "run": run, "step": "3"}
+
+
+def test_training_goes_on_from_a_model_with_its_classes_axes_and_layers(tmp_path):
+    state = plain_twin("pointnet-bare", 3).state_dict()
+    stated = {"classes": '["slab", "mast", "pipe"]', "up": "y", "normalisation": "cube"}
+    save_file(state, tmp_path / "theirs.safetensors", stated)
+    settings = settings_for(tmp_path, start=tmp_path / "theirs.safetensors", epochs=6)
+    card = train(settings, tmp_path / "m.safetensors", tmp_path, "cpu")
+    assert (card.classes, card.up, card.normalisation) == (("slab", "mast", "pipe"), "y", "cube")
+    assert card.correct == card.total == 3 and "starting from theirs" in card.data
+    before, after = state["fc1.weight"], load_file(tmp_path / "m.safetensors")["fc1.weight"]
+    assert 0.9 < torch.cosine_similarity(before.flatten(), after.flatten().float(), dim=0) < 1
+
+
+@pytest.mark.parametrize(
+    ("architecture", "start", "cause"),
+    [
+        ("pointnet", "nowhere.safetensors", "neither a file nor one of the models"),
+        ("dgcnn", "pointnet-modelnet40", "is a pointnet, so a dgcnn cannot"),
+        ("pointnet", "PointNet-ModelNet40", "other classes than shapes.npz.* airplane"),
+    ],
+)
+def test_a_start_that_does_not_fit_is_refused(tmp_path, architecture, start, cause):
+    settings = settings_for(tmp_path, architecture=architecture, start=start)
+    with pytest.raises(InputError, match=cause):
+        train(settings, tmp_path / "m.safetensors", tmp_path, "cpu")
+
+
+def test_smoothed_labels_keep_the_loss_above_their_entropy(tmp_path):
+    events, settings = [], settings_for(tmp_path, label_smoothing=0.6, epochs=4)
+    train(settings, tmp_path / "m.safetensors", tmp_path, "cpu", events.append)
+    assert events[-1].accuracy > 0.8 and events[-1].loss > 0.95

@@ -1,0 +1,125 @@
+"""MeshCNN (Hanocka, Hertz, Fish, Giryes, Fleishman and Cohen-Or, 2019).
+
+It is stored in the key layout of ranahanocka/MeshCNN. No mesh is padded, and each pooling keeps a
+share of a mesh's edges, which for 750 edges gives the published counts.
+"""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from meshwb.core.geometry.batch import dot
+from meshwb.models.cards import Card
+from meshwb.models.networks.collapse import collapse
+from meshwb.models.networks.edgewise import EdgeNetwork, dihedral_angles, legs, lengths
+from meshwb.models.networks.halfedges import HalfEdges, Surfaces, on
+from meshwb.models.networks.primitives import linear
+from meshwb.models.networks.sparse import Sparse, means
+from meshwb.models.networks.surfaces import WIDE
+
+WIDTHS = {"published": (64, 128, 256, 256), "compact": (16, 32, 48, 64)}
+GROUPS = {"published": 16, "compact": 4}
+KEPT = (600, 450, 300, 180)
+"""The edges that are left after each stage, of 750."""
+SOFTENING = 0.1
+"""The authors add this to lengths before they divide by them, so the features depend on scale."""
+_FLATTEST = 1 - 1e-7
+
+
+class Rings:
+    """The matrices that give each edge, with neighbours a, b and c, d, what it convolves."""
+
+    def __init__(self, edges: HalfEdges, like: Tensor) -> None:
+        sources, count = on(like, edges.neighbours).flatten(), len(edges.neighbours)
+        targets = torch.arange(2 * count, device=like.device).view(-1, 2).repeat(1, 2).flatten()
+        signs = like.new_tensor([1, 1, -1, -1]).repeat(count)
+        self.sums = Sparse(targets, sources, signs.abs(), 2 * count)
+        self.differences = Sparse(targets, sources, signs, 2 * count)
+
+
+class EdgeConvolution(nn.Module):
+    """A linear map of e, a + c, b + d, |a - c| and |b - d|."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, (1, 5), bias=False)
+
+    def forward(self, rows: Tensor, rings: Rings) -> Tensor:
+        weight = self.conv.weight[:, :, 0].mT.flatten(1)
+        own, of_sums, of_gaps = weight.split([n * rows.shape[1] for n in (1, 2, 2)], dim=1)
+        sums = (rings.sums @ rows).view(len(rows), -1)
+        gaps = (rings.differences @ rows).abs().view(len(rows), -1)
+        mapped = linear(rows, own, wide=WIDE).add_(linear(sums, of_sums, wide=WIDE))
+        return mapped.add_(linear(gaps, of_gaps, wide=WIDE))
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.conv0, self.conv1 = EdgeConvolution(inputs, outputs), EdgeConvolution(outputs, outputs)
+        self.bn1 = nn.BatchNorm1d(outputs)
+
+    def forward(self, rows: Tensor, rings: Rings) -> Tensor:
+        hidden: Tensor = self.conv0(rows, rings)
+        return torch.relu_(hidden + self.conv1(self.bn1(hidden.relu()), rings))
+
+
+class MeshCNN(EdgeNetwork):
+    COMPACT = (
+        "Widths 16/32/48/64 in place of 64/128/256/256; 4 groups in a norm in place of 16; "
+        "true angles, which do not depend on scale; a dihedral angle that tells convex from "
+        "concave; and the logarithms of the two height ratios."
+    )
+
+    def __init__(self, card: Card) -> None:
+        widths = WIDTHS[card.size]
+        super().__init__(card, 5, widths[-1])
+        self.radius, self.compact = card.radius, card.size == "compact"
+        for stage, (inputs, outputs) in enumerate(pairwise((5, *widths))):
+            self.add_module(f"conv{stage}", Residual(inputs, outputs))
+            self.add_module(f"norm{stage}", nn.GroupNorm(GROUPS[card.size], outputs))
+
+    def features(self, diamonds: Tensor) -> Tensor:
+        """The dihedral angle, both far angles and both heights over the edge's length."""
+        along, up = legs(self.radius * diamonds)
+        length, normals = lengths(along), torch.cross(along, up, dim=1)
+        if self.compact:
+            dihedral, double_areas = dihedral_angles(along, up, normals), lengths(normals)
+            angles = torch.atan2(double_areas, dot(up, up - along))
+            ratios = (double_areas / length.square()).log()
+        else:
+            dihedral = math.pi - _angle(*normals.split(1))
+            angles = _angle(up, up - along)
+            foot = dot(along, up) / (length * (length + SOFTENING))
+            ratios = lengths(up - foot[:, None] * along) / length
+        return torch.stack([dihedral[0], *_ascending(angles), *_ascending(ratios)], dim=1)
+
+    def pooled(self, rows: Tensor, edges: Surfaces) -> tuple[Tensor, list[int]]:
+        left: HalfEdges = edges
+        for stage, kept in enumerate(KEPT):
+            rows = self.get_submodule(f"conv{stage}")(rows, Rings(left, rows))
+            norm = self.get_submodule(f"norm{stage}")
+            rows = torch.cat([_normed(norm, part) for part in rows.split(left.counts.tolist())])
+            rows = rows.relu_()
+            costs = torch.linalg.vector_norm(rows.detach(), dim=1).cpu().double().numpy()
+            left, holdings = collapse(left, costs, edges.counts * kept // 750)
+            holders, held = on(rows, holdings)
+            rows = means(holders, held, int(left.counts.sum())) @ rows
+        return rows, left.counts.tolist()
+
+
+def _normed(norm: nn.Module, rows: Tensor) -> Tensor:
+    """A group norm over one mesh's rows (E, C), which it reads in place, as channels last."""
+    image: Tensor = norm(rows[None, None].permute(0, 3, 1, 2))
+    return image.permute(0, 2, 3, 1).view_as(rows)
+
+
+def _angle(first: Tensor, second: Tensor) -> Tensor:
+    cosines = dot(first, second) / (lengths(first) + SOFTENING) / (lengths(second) + SOFTENING)
+    return cosines.clamp(-_FLATTEST, _FLATTEST).acos()
+
+
+def _ascending(pair: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.minimum(*pair), torch.maximum(*pair)
