@@ -110,6 +110,4 @@ def test_the_manuals_example_is_a_sound_study(workspace, tmp_path):
     (file := tmp_path / "s.toml").write_text(manual.split("```toml")[1].split("```")[0])
     sizes = [plan_studies(workspace, find_studies(str(file), quick)) for quick in (False, True)]
     assert [len(plan.steps) for [plan] in sizes] == [36, 12]
-    assert all(
-        f"`{name}`" in manual for name in [*shipped(), *METRICS] if name != "clean_crossings"
-    )
+    assert all(f"`{name}`" in manual for name in [*shipped(), *METRICS])

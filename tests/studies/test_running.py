@@ -120,6 +120,16 @@ def test_noise_is_matched_to_each_attack_by_default(workspace, run):
     assert run(text) == []
 
 
+def test_a_missing_imitator_is_trained_once_before_its_attacks(workspace, run):
+    text = 'meshes = "shapes"\nvictim = "toy"\nattack = "walk"\nseed = [0, 1]'
+    assert len(run(text)) == 4
+    assert [(r.kind, r.spec.after) for r in list_runs(workspace)] == [
+        ("imitate", None),
+        *[("attack", after) for after in (1, 2, 1, 4)],
+    ]
+    assert run(text) == []
+
+
 def test_a_report_before_the_runs_flags_them_and_quotes(workspace, shapes):
     table = '[[table]]\ncolumns = "judge_defense"\nsource = "Them"\n'
     quoted = 'quoted = [["judge_defense", "success"], ["sor", "85.42%"]]'

@@ -37,7 +37,7 @@ class Options(BaseModel):
     name: str = ""
     meshes: Texts = ()
     cases: str = ""
-    sample: Annotated[int, Field(ge=1, strict=True)] | None = None
+    sample: Annotated[int, Field(ge=1)] | None = None
     control: bool = True
 
 

@@ -77,7 +77,8 @@ def _title(arm: Arm, named: Sequence[str]) -> str:
 
 
 def _lineage(arm: Arm) -> tuple[str, ...]:
-    own = work_key(arm.spec, arm.victim.digest), arm.factors.get("imitator", "")
+    imitator = arm.spec.imitator_file if isinstance(arm.spec, AttackSpec) else None
+    own = work_key(arm.spec, arm.victim.digest), imitator.path if imitator else ""
     return own + (_lineage(arm.source) if arm.source else ())
 
 

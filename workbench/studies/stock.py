@@ -146,7 +146,7 @@ class Stock:
         if not (plugin := attack_plugin(arm.spec.attack)) and ours == theirs:
             return True
         if not (result := result_of(self.workspace, self._records(run.id).values())):
-            return (ours and ours.path) == (theirs and theirs.path)
+            return not (ours and theirs) or (ours.path == theirs.path and not theirs.digest)
         made = result.provenance
         return made.imitator_digest == (ours and ours.digest) and (
             not plugin or made.versions.get("plug-in") == plugin.digest[:12]
