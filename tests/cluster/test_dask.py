@@ -2,32 +2,54 @@
 
 import json
 import shutil
+import signal
 import socket
-from contextlib import closing
+import subprocess
+import sys
+from contextlib import closing, nullcontext
 
 import numpy as np
 import psutil
 import pytest
 
+from meshwb.core.errors import MeshwbError
 from meshwb.workbench.jobs import actions
-from meshwb.workbench.jobs.launch import worker_status
+from meshwb.workbench.jobs.launch import sole_worker, worker_status
 from meshwb.workbench.jobs.queue import get_run, list_items
 from meshwb.workbench.plugins.loading import add_plugin
 from meshwb.workbench.workspace.live import read_live
 from meshwb.workbench.workspace.results import ATTACKED, CLEAN, CURVES, read_result
 from tests.cluster.loopback import Loopback
-from tests.jobs.support import finished, judge_again, queue, until, write_egg, write_eggs
+from tests.jobs.support import finished, queue, until, write_egg, write_eggs
 from tests.jobs.threads import work_off
 
 pytest.importorskip("distributed")
 
+STUDY = """
+title = "On a cluster"
+victim = "{victim}"
+attack = "iso"
+steps = 2
+rounds = 1
+handles = 16
+control = false
+
+[[grid]]
+meshes = "{home}/eggs"
+evaluate = [{{ victim = "mine" }}]
+
+[[grid]]
+meshes = "{home}/eggs/egg0.obj"
+defense = "sor"
+evaluate = [{{ defense = "srs" }}]
+"""
 PLUGIN = """
 import numpy as np
 import meshwb
 from reach import reach
 
-weight = np.load("weight.npy")
-VICTIMS = {"mine": meshwb.function_victim(lambda c: reach(c, weight), CLASSES, up="z", points=64)}
+weight, classes = np.load("weight.npy"), ["wide", "deep", "very_tall"]
+VICTIMS = {"mine": meshwb.function_victim(lambda c: reach(c, weight), classes, up="z", points=64)}
 """
 NEIGHBOUR = """
 import numpy as np
@@ -53,27 +75,20 @@ def cluster(tmp_path, monkeypatch):
         yield cluster
 
 
-def test_the_queue_on_a_cluster(cluster, victim, quiet):
+def test_the_queue_on_a_cluster(cluster, victim, quiet, meshwb):
     victim = shutil.copy(victim, cluster.home)
-    eggs = write_eggs(cluster.home, 4)
+    eggs = write_eggs(cluster.home / "eggs", 4)
 
     assert cluster.said("home").count("joins, with 1 core.") == 2
     assert "is refused: it has meshwb 0.0.1" in cluster.said("home")
     ours = psutil.Process(cluster.started["home"].pid).net_connections()
     assert ours and all(each.status != psutil.CONN_LISTEN for each in ours)
 
-    results_are_the_local_ones(cluster, victim, eggs, quiet)
+    a_study_gives_the_local_results(cluster, victim, quiet, meshwb)
     curves_are_live_and_runs_stop_at_once(cluster, victim, eggs)
     a_killed_worker_loses_and_repeats_nothing(cluster, victim, eggs)
     a_lost_scheduler_is_reported_and_loses_nothing(cluster, victim, eggs)
     assert cluster.notes("prevented") == ""
-
-
-def queue_a_study(workspace, victim, eggs, out):
-    plain = queue(workspace, victim, *eggs, out=out)
-    defended = queue(workspace, victim, eggs[0], defense="sor")
-    transferred = judge_again(workspace, plain, victim="mine")
-    return [plain, defended, transferred, judge_again(workspace, defended, defense="none")]
 
 
 def lasting(item):
@@ -84,23 +99,24 @@ def lasting(item):
     return result, [(item.folder / name).read_bytes() for name in (CLEAN, ATTACKED, CURVES)]
 
 
-def results_are_the_local_ones(cluster, victim, eggs, quiet):
+def a_study_gives_the_local_results(cluster, victim, quiet, meshwb):
     home, workspace = cluster.home, cluster.workspace
-    (home / "mine.py").write_text(f"CLASSES = ['wide', 'deep', 'very_tall']{PLUGIN}")
+    (home / "mine.py").write_text(PLUGIN)
     (home / "reach.py").write_text(NEIGHBOUR)
     np.save(home / "weight.npy", 10.0)
     add_plugin(home / "mine.py")
+    (study := home / "study.toml").write_text(STUDY.format(home=home, victim=victim))
     (cut := home / "cut.obj").write_text("v 0 0 0\nf 1 2 3\n")
 
-    runs = queue_a_study(workspace, victim, [*eggs, cut], home / "out")
-    local_runs = queue_a_study(quiet, victim, [*eggs, cut], home / "local")
+    for each in (workspace, quiet):
+        assert meshwb("study", study, "--detach", "--workspace", each.root).status == 0
+        queue(each, victim, cut)
     work_off(quiet)
-    assert [finished(workspace, run).completed for run in runs] == [4, 1, 4, 1]
-    for run, local in zip(runs, local_runs, strict=True):
-        there, here = list_items(workspace, run), list_items(quiet, local)
-        assert there[0].folder and list(map(lasting, there[:4])) == list(map(lasting, here[:4]))
-    assert list_items(workspace, runs[0])[4].cause == list_items(quiet, local_runs[0])[4].cause
-    assert (home / "out/egg0.obj").read_bytes() == (home / "local/egg0.obj").read_bytes()
+    runs = range(1, 6)
+    assert sorted(finished(workspace, run).completed for run in runs) == [0, 1, 1, 4, 4]
+    for run in runs:
+        there, here = list_items(workspace, run), list_items(quiet, run)
+        assert list(map(lasting, there)) == list(map(lasting, here))
     assert cluster.notes("opened").splitlines().count(victim) == 2
     assert len(list(workspace.prepared.iterdir())) == 4
 
@@ -110,7 +126,7 @@ def stalled(cluster, victim, eggs):
     cluster.faults.clear()
     for egg in eggs[2:]:
         cluster.faults.plant(egg, "stall")
-    run = queue(cluster.workspace, victim, *eggs)
+    run = queue(cluster.workspace, victim, *eggs, out=cluster.home / "out")
     until(lambda: [live.number for live in read_live(cluster.workspace, run)] == [2, 3])
     return run
 
@@ -141,8 +157,10 @@ def a_killed_worker_loses_and_repeats_nothing(cluster, victim, eggs):
     assert finished(workspace, run).completed == 4
     attacks = [cluster.faults.attacks_on(egg) for egg in eggs]
     assert attacks[:2] == [1, 1] and sorted(attacks[2:]) == [1, 2]
-    undisturbed = list_items(workspace, 1)[:4]
-    assert list(map(lasting, list_items(workspace, run))) == list(map(lasting, undisturbed))
+    assert list(map(lasting, list_items(workspace, run))) == list(
+        map(lasting, list_items(workspace, 1))
+    )
+    assert len(list((cluster.home / "out").glob("*.obj"))) == 4
     until(lambda: "is lost; others take up its work" in cluster.said("home"))
 
 
@@ -191,3 +209,26 @@ def test_a_scheduler_that_is_not_there(quiet, meshwb, monkeypatch):
         unheard.bind(("127.0.0.1", 0))
         answer = meshwb("worker", "--scheduler", f"127.0.0.1:{unheard.getsockname()[1]}")
     assert answer.status == 1 and "cannot reach a Dask scheduler at tcp://127.0.0.1" in answer.err
+
+
+LOCAL_WORKER = """
+import os, socket, sys, time
+from meshwb.workbench.jobs import launch
+from meshwb.workbench.workspace.store import Workspace
+status = launch.WorkerStatus(pid=os.getpid(), host=socket.gethostname(), on_cluster=sys.argv[1])
+with launch.sole_worker(Workspace.open()):
+    launch.publish_status(Workspace.open(), status)
+    time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_a_cluster_takes_over_from_a_local_worker_only(quiet, on_cluster):
+    with subprocess.Popen([sys.executable, "-c", LOCAL_WORKER, str(on_cluster)]) as other:
+        try:
+            until(lambda: worker_status(quiet))
+            refusal = pytest.raises(MeshwbError, match="has a worker")
+            with refusal if on_cluster else nullcontext(), sole_worker(quiet, take_over=True):
+                assert other.wait() == -signal.SIGTERM
+        finally:
+            other.kill()

@@ -40,6 +40,9 @@ def test_a_run_arrives_whole_once_and_can_be_judged_again(meshwb, quiet, origin,
         assert not there.folder or files_of(here.folder) == files_of(there.folder)
     assert get_run(quiet, 1).spec.out is None and not work_waits(quiet)
 
+    report = bundle.with_name("report.md")
+    assert meshwb("report", 1, "--format", "markdown", "--out", report).status == 0
+    assert "iso" in report.read_text()
     assert meshwb("evaluate", 1, "--detach").status == 0
     work_off(quiet)
     assert summarise(quiet, 2) == summarise(origin, 2)
