@@ -35,7 +35,7 @@ STREAK = 4
 def attack(task: Task, settings: GeoA3Settings) -> list[Proposal]:
     clean = Cloud.drawn(task, cloud_victim(task).points)
     shifts = bisected(task, partial(_attempt, clean, settings), settings.beta, settings.rounds)
-    return clean.rebuilt(shifts, settings.faces)
+    return clean.rebuilt(shifts, settings.rebuilt_faces)
 
 
 def _attempt(

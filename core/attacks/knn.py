@@ -59,7 +59,7 @@ def attack(task: Task, settings: KnnSettings) -> list[Proposal]:
         if (step + 1) % PROJECT_EVERY == 0 or step + 1 == settings.steps:
             with torch.no_grad():
                 shifts.copy_(shortened(outward(shifts, clean.normals), settings.max_shift))
-    return clean.rebuilt(shifts.detach(), settings.faces)
+    return clean.rebuilt(shifts.detach(), settings.rebuilt_faces)
 
 
 def outlier_gaps(gaps: Tensor) -> Tensor:

@@ -29,6 +29,7 @@ ADAM_BETAS = 0.5, 0.75
 STREAK = 3
 SAFETY = 2.0
 """In standard deviations of the clean mesh's margin across draws."""
+LEAST_AREA = 1e-12
 
 
 def attack(task: Task, settings: SpectralSettings) -> list[Proposal]:
@@ -43,12 +44,16 @@ def attack(task: Task, settings: SpectralSettings) -> list[Proposal]:
 
 def band(mesh: Mesh, count: int) -> Floats:
     """(V, count) the smoothest eigenvectors, of unit mass; zeros where a mesh has too few."""
-    size = len(mesh.vertices)
-    stiffness = -igl.cotmatrix(mesh.vertices, mesh.faces)
-    mass = igl.massmatrix(mesh.vertices, mesh.faces, igl.MASSMATRIX_TYPE_FULL)
-    start = np.random.default_rng(0).normal(size=size)
-    vectors = eigsh(stiffness, min(count, size - 1), mass, sigma=-1e-6, v0=start)[1]
-    return np.pad(vectors, ((0, 0), (0, count - vectors.shape[1])))
+    # A face with no area has no cotangents, and a vertex with no face has no mass.
+    solid = mesh.faces[mesh.face_areas > LEAST_AREA * mesh.area]
+    vertices, faces, _, used = igl.remove_unreferenced(mesh.vertices, solid)
+    stiffness = -igl.cotmatrix(vertices, faces)
+    mass = igl.massmatrix(vertices, faces, igl.MASSMATRIX_TYPE_FULL)
+    start = np.random.default_rng(0).normal(size=len(used))
+    vectors = eigsh(stiffness, min(count, len(used) - 1), mass, sigma=-1e-6, v0=start)[1]
+    basis = np.zeros((len(mesh.vertices), count))
+    basis[used, : vectors.shape[1]] = vectors
+    return basis
 
 
 def _attempt(

@@ -28,13 +28,13 @@ from meshwb.core.geometry.topology import topology_faults
 from meshwb.models.cards import find_model
 from meshwb.models.defenses.loading import defended
 from meshwb.models.loading import load_victim
-from tests.toys import CPU, box, longest_axis, sample, shaken, sphere
+from tests.toys import CPU, box, joined, longest_axis, sample, shaken, sphere
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 EGG = Case(sphere(2, (1, 0.94, 0.6)), label=0, target=1, seed=1)
 QUICK = {
-    "knn": {"steps": 25, "points": 2000, "learning_rate": 0.01, "faces": 500},
-    "geoa3": {"steps": 20, "rounds": 2, "faces": 500},
+    "knn": {"steps": 25, "points": 2000, "learning_rate": 0.01, "rebuilt_faces": 500},
+    "geoa3": {"steps": 20, "rounds": 2, "rebuilt_faces": 500},
     "mesh-attack": {"steps": 20, "rounds": 2, "beta": 1},
     "gradient": {"steps": 20, "l2": 1.0},
     "spectral": {"steps": 40, "rounds": 2, "learning_rate": 0.003},
@@ -208,7 +208,15 @@ def test_the_band_of_a_sphere_starts_with_the_constant_and_the_coordinates():
     assert np.linalg.lstsq(band(mesh, 4), wanted)[1].max() < 1e-3
 
 
-@pytest.mark.parametrize("mesh", [EGG.mesh, box(1, 0.94, 0.6)], ids=["egg", "eight vertices"])
+@pytest.mark.parametrize(
+    "mesh",
+    [
+        EGG.mesh,
+        box(1, 0.94, 0.6),
+        joined(EGG.mesh, Mesh([[0, 0, 0], [0.1, 0, 0], [0.2, 0, 0], [0, 0.1, 0]], [[0, 1, 2]])),
+    ],
+    ids=["egg", "eight vertices", "a flat face and a loose vertex"],
+)
 def test_a_spectral_shift_lies_in_its_band(mesh):
     victim, case = LongestAxisOfVertices(), replace(EGG, mesh=mesh)
     (proposal,) = attacked("spectral", victim, case, eigenvectors=9)

@@ -8,7 +8,9 @@ from meshwb.core.attacks.recipes import Attack, Settings, published
 class RebuildSettings(Settings):
     """Base of the settings of an attack that moves points, and rebuilds a mesh from them."""
 
-    faces: int = Field(default=4000, ge=100, le=50_000, description="Faces of the rebuilt mesh.")
+    rebuilt_faces: int = Field(
+        default=4000, ge=100, le=50_000, description="Faces of the rebuilt mesh."
+    )
 
 
 class KnnSettings(RebuildSettings):
@@ -16,7 +18,7 @@ class KnnSettings(RebuildSettings):
     points: int = Field(
         default=10_000,
         ge=64,
-        le=100_000,
+        le=20_000,
         description="Points in the cloud, if the victim takes no more.",
     )
     learning_rate: float = Field(default=0.001, gt=0, description="Adam's step size.")
@@ -70,6 +72,7 @@ GEOA3 = Attack(
         GeoA3Settings(),
         "meshwb.core.attacks.geoa3:attack",
         repeats=("steps", "rounds"),
+        typical_seconds=35,
         coarsens=False,
     ),
     moves_points=True,
@@ -80,6 +83,9 @@ MESH_ATTACK = Attack(
     knowledge="white-box",
     victims=("points",),
     presets=published(
-        MeshAttackSettings(), "meshwb.core.attacks.mesh_attack:attack", repeats=("steps", "rounds")
+        MeshAttackSettings(),
+        "meshwb.core.attacks.mesh_attack:attack",
+        repeats=("steps", "rounds"),
+        typical_seconds=110,
     ),
 )
