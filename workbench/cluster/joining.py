@@ -82,12 +82,14 @@ class DaskCluster:
         self._watcher.start()
 
     def machines(self) -> Sequence[Machine]:
+        members = list(self._members.values())
         if self._client.status != "running" or not self._watcher.is_alive():
+            for machine in members:
+                machine.lost.set()  # so that nobody waits for its answers
             raise ClusterLostError(
                 f"lost the Dask scheduler at {self._address}. Finished results are kept and the "
                 "rest stays queued: start `meshwb worker` again to go on"
             )
-        members = list(self._members.values())
         return [each for each in members if each.devices and not each.lost.is_set()]
 
     def close(self) -> None:

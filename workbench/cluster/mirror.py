@@ -10,12 +10,12 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from filelock import FileLock
 
 from meshwb.workbench.cluster.calls import Call
-from meshwb.workbench.cluster.parcels import Arrival, pack, stamp_of
+from meshwb.workbench.cluster.parcels import Arrival, Parcel, pack, stamp_of
 from meshwb.workbench.workspace.store import Workspace
 
 
@@ -47,7 +47,7 @@ class Mirror(Workspace):
 
     def __init__(self, scratch: Path, home: Path, connection: Connection) -> None:
         self._copies, self._receipts = scratch / "copies", scratch / "receipts"
-        self._connection, self._turn = connection, threading.Lock()
+        self._home, self._turn = connection, threading.Lock()
         self._stamps: dict[Path, str | None] = {}
         super().__init__(self._copy_of(home))
         for folder in (self._receipts, self.runs, self.prepared):
@@ -89,22 +89,24 @@ class Mirror(Workspace):
             yield _Receipt(file, copy)
 
     def _update(self, original: Path, copy: Path, receipt: _Receipt) -> str | None:
-        stamp: str | None
-        stamp, parcel = self._ask("offer", original, receipt.read())
+        offer: tuple[str | None, Parcel | None] = self._ask("offer", original, receipt.read())
+        stamp, parcel = offer
         if parcel or stamp is None:
-            shutil.rmtree(copy) if copy.is_dir() else copy.unlink(missing_ok=True)
+            shutil.rmtree(copy, ignore_errors=True)
+            copy.unlink(missing_ok=True)
         if parcel:
             with closing(Arrival(self._receipts)) as arrival:
                 arrival.add(parcel)
                 while not parcel.last:
-                    arrival.add(parcel := self._ask("more", original))
+                    parcel = cast(Parcel, self._ask("more", original))
+                    arrival.add(parcel)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 arrival.place(copy)
             receipt.write(stamp)
         return stamp
 
     def _ask(self, method: str, *arguments: object) -> Any:
-        self._connection.send(Call(method, arguments))
-        if isinstance(answer := self._connection.recv(), Exception):
+        self._home.send(Call(method, arguments))
+        if isinstance(answer := self._home.recv(), Exception):
             raise answer
         return answer

@@ -34,7 +34,7 @@ class RemoteMachine:
         """Empty until it has been enlisted."""
         self.lost = threading.Event()
         self._client, self._agent = client, ""
-        self._waiting: set[Future] = set()
+        self._waiting: set[Future[Any]] = set()
         self._count = itertools.count()
         self._memory: Mapping[str, int] = {}
 

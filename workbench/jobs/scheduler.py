@@ -65,7 +65,7 @@ class Scheduler:
         known = {station.machine: station for station in self.stations}
         if list(known) == machines:
             return
-        self.stations = [known.pop(machine, None) or Station(machine) for machine in machines]
+        self.stations = [known.pop(each) if each in known else Station(each) for each in machines]
         for lost in known.values():
             lost.retire(lost.processes)
             for job in lost.jobs:

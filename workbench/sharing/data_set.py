@@ -115,8 +115,9 @@ def _cloud(mesh: Mesh, seed: int) -> Floats:
 
     surface = trimesh.Trimesh(mesh.vertices, mesh.faces, process=False)
     points: Floats = trimesh.sample.sample_surface(surface, POINTS, seed=seed)[0]
-    points = points - points.mean(0)
-    return points / float(np.linalg.norm(points, axis=1).max())
+    points -= points.mean(0)
+    points /= np.linalg.norm(points, axis=1).max()
+    return points
 
 
 def _readme(workspace: Workspace, run: Run, saved: Sequence[Result]) -> str:

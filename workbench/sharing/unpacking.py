@@ -48,7 +48,10 @@ def opened(workspace: Workspace, path: Path) -> Iterator[Bundle]:
         shutil.rmtree(stage, ignore_errors=True)  # what a killed command left
         try:
             stage.mkdir()
-            _copy(path, stage) if path.is_dir() else unpack(path, stage, wanted=is_plain_data)
+            if path.is_dir():
+                _copy(path, stage)
+            else:
+                unpack(path, stage, wanted=is_plain_data)
             if not (file := _manifest_in(stage)):
                 raise _no_bundle(path)
             bundle = Bundle(_read_manifest(path, file), file.parent)
