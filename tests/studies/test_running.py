@@ -120,6 +120,20 @@ def test_noise_is_matched_to_each_attack_by_default(workspace, run):
     assert run(text) == []
 
 
+def test_noise_is_judged_under_the_defence_that_its_attack_worked_through(workspace, run):
+    text = 'meshes = "shapes"\nvictim = "toy"\ndefense = ["none", "sor"]'
+    assert [kind for kind, _ in run(text)] == ["attack"] * 4 + ["evaluate"]
+    work(workspace)
+    assert run(text) == []
+    [table] = report_on_studies(workspace, run.studies)[0].results
+    assert [row.labels[1:] + tuple(row.cells[0].runs) for row in table.rows] == [
+        ("none", "iso", 1),
+        ("none", "noise as large as iso", 2),
+        ("sor", "iso", 3),
+        ("sor", "noise as large as iso", 5),
+    ]
+
+
 def test_a_missing_imitator_is_trained_once_before_its_attacks(workspace, run):
     text = 'meshes = "shapes"\nvictim = "toy"\nattack = "walk"\nseed = [0, 1]'
     assert len(run(text)) == 4

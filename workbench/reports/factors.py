@@ -76,7 +76,7 @@ def _judged(texts: Factors, weights: str) -> dict[str, str]:
 
 def control_factors(noise: Factors, attack: Factors) -> dict[str, str]:
     """Noise that is matched to an attack takes that attack's settings, and so stands beside it."""
-    own = ("attack", "preset", "victim", "weights", "seed", *_CONDITIONS, "judge")
+    own = ("attack", "preset", "victim", "weights", "seed", "judge")
     kept = {name: text for name, text in noise.items() if name.startswith(own)}
     return {**noise, **attack, **kept, "method": f"{MATCHED_NOISE} {attack['method']}"}
 

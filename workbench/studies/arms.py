@@ -50,6 +50,8 @@ class Arm:
     factors: Factors
     source: "Arm | None" = None
     """The attack that it judges again, or that its noise is matched to."""
+    shown: bool = True
+    """False for one that is only a step on the way to another."""
 
 
 def arms_of(workspace: Workspace, study: Study, device: str | None = None) -> list[Arm]:
@@ -185,18 +187,21 @@ class _Expander:
         return Arm(spec, victim, cases_of(spec, victim, entries), factors)
 
     def _control(self, grid: Grid, draft: Draft, texts: Texts, attack: Arm) -> Iterator[Arm]:
-        """Noise is as large in L2 where that is the attack's measure, and otherwise in Chamfer."""
-        shared = ("victim", "target", "seed", "device", "cases", "defense", "transform", "scan")
-        own = {
-            name: text
-            for name, text in texts.items()
-            if name.startswith(shared) or name in PrepareSettings.model_fields
-        }
+        """Noise is as large in L2 where that is the attack's measure, and otherwise in Chamfer.
+
+        It sees no condition, and is then judged under those of the attack.
+        """
+        shared = {"victim", "target", "seed", "device", "cases", *PrepareSettings.model_fields}
+        own = {name: text for name, text in texts.items() if name in shared}
         by_l2 = "l2" in attack.factors or attack.victim.card.kind == "mesh"
-        own |= {"attack": "noise", "robust": "none", "match": "l2" if by_l2 else "chamfer"}
-        if spec := self._planned(grid, draft, own):
-            factors = control_factors(attack_factors(spec, attack.victim.digest), attack.factors)
-            yield Arm(spec, attack.victim, attack.entries, factors, attack)
+        own |= {"attack": "noise", "match": "l2" if by_l2 else "chamfer"}
+        if not (spec := self._planned(grid, draft, own)):
+            return
+        factors = control_factors(attack_factors(spec, attack.victim.digest), attack.factors)
+        conditions = inherited(attack.spec.conditions, real_scan=False)
+        yield (noise := Arm(spec, attack.victim, attack.entries, factors, attack, not conditions))
+        judged = Lists({name: (text,) for name, text in conditions.items()}, {}, "control")
+        yield from self._evaluations(judged, noise)
 
     def _evaluations(self, lists: Lists, attack: Arm) -> Iterator[Arm]:
         made = attack.spec

@@ -17,6 +17,7 @@ Mistakes = Iterator[tuple[str, str]]
 
 def check_layouts(study: Study, arms: Sequence[Arm]) -> None:
     values: Values = defaultdict(dict)
+    arms = [arm for arm in arms if arm.shown]
     for arm in arms:
         for name, text in arm.factors.items():
             values[name][text] = None

@@ -129,7 +129,7 @@ def report_on_studies(workspace: Workspace, studies: Sequence[Study]) -> list[Re
     """From what the workspace has now. What it lacks is flagged as missing."""
     stock, reports = Stock(workspace), []
     for study in studies:
-        series = [stock.series(arm) for arm in _checked_arms(workspace, study)]
+        series = [stock.series(arm) for arm in _checked_arms(workspace, study) if arm.shown]
         tell_namesakes_apart(workspace, series)
         name = study.path.name if study.reference == str(study.path) else study.reference
         command = shlex.join(["meshwb", "study", name, *["--quick"] * study.quick])
