@@ -76,7 +76,7 @@ class Deviation(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    file: str = Field(title="Scan", description="The file that was read.")
+    file: str = Field(title="Scan file", description="The file that was read.")
     points: int = Field(title="Scan points", description="Points or vertices in it.")
     radius: float = Field(title="Scan radius", description="The unit ball's, in the scan's unit.")
     rms: float = Field(title="RMS deviation", description="RMS distance from scan to surface.")

@@ -72,9 +72,8 @@ class Surface:
         """(SAMPLES, 3) even by area."""
         self._radius = math.sqrt(np.vecdot(samples, samples).mean())
         self._sample_normals = self.normals[faces]
-        held = np.full(CELLS**3, -1)
-        held[_cell(samples)] = np.arange(SAMPLES)
-        held = held.reshape(CELLS, CELLS, CELLS)
+        held = np.full((CELLS, CELLS, CELLS), -1)
+        held.flat[_cell(samples)] = np.arange(SAMPLES)
         nearest = distance_transform_edt(held < 0, return_distances=False, return_indices=True)
         self._nearest = held[tuple(nearest)].ravel()
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import igl
 import numpy as np
@@ -17,6 +18,7 @@ from meshwb.core.geometry.sight import first_seen_by
 from meshwb.core.streams import Streams
 from meshwb.core.transforms.victim import transformed
 from meshwb.core.victims.points import PointCloudVictim
+from tests.attacks.test_docs import settings_table
 from tests.evaluation.scanning import scan_of
 from tests.toys import CPU, batch, box, joined, longest_axis, sample, sphere, torus
 
@@ -114,3 +116,8 @@ def test_only_an_attack_that_saw_the_scanner_survives_it():
     plain, optimised = judge(victim, [case] * 2, meshes)
     assert judge(bare, [case], meshes[:1])[0].success > 0.9
     assert plain.success < 0.2 and optimised.success > 0.9
+
+
+def test_the_manual_lists_the_settings_as_they_are_specified():
+    page = (Path(__file__).parents[2] / "docs/physical.md").read_text("utf-8")
+    assert settings_table(ScanSettings()) in page
