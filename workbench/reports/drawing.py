@@ -5,6 +5,7 @@ import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -29,7 +30,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5
 """Okabe and Ito's, which survive colour blindness. Dashes tell the lines apart in grey print."""
 DASHES = ("-", "--", "-.")
 MOST_MATRIX_ROWS = 40
-STYLE = {
+STYLE: dict[Any, Any] = {
     "font.family": FONT,
     "font.size": 8,
     "axes.titlesize": 7.5,
@@ -143,7 +144,9 @@ def _matrix(canvas: Canvas, table: Table) -> None:
                 *(across, down, "\n".join(filter(None, lines))),
                 color="white" if values[down, across] > 0.6 * top else "black",
                 style="italic" if row.kind == "quoted" else "normal",
-                **{"ha": "center", "va": "center", "size": 7},
+                ha="center",
+                va="center",
+                size=7,
             )
     headings = [_wrapped(column.group, 21) for column in table.columns]
     axes.set_xticks(range(len(headings)), headings, size=7)
@@ -174,8 +177,8 @@ def _gallery(canvas: Canvas, gallery: Gallery, dpi: int) -> None:
     axes.set(xlim=(0, across), ylim=(pitch * len(rows), -heading), xticks=[], yticks=[])
     axes.set_axis_off()
     heat = ScalarMappable(Normalize(0, scale.high), ListedColormap(colours(np.linspace(0, 1, 256))))
-    bar = {"location": "bottom", "shrink": 0.5, "extend": "max", "pad": 0.01, "aspect": 30}
-    canvas.colorbar(heat, ax=axes, label="Distance from the clean mesh, in radii", **bar)
+    bar = canvas.colorbar(heat, ax=axes, location="bottom", shrink=0.5, extend="max", pad=0.01)
+    bar.set_label("Distance from the clean mesh, in radii")
 
 
 def _keep_as_text(text: Text) -> None:

@@ -145,7 +145,7 @@ class _Maker:
         budgets = np.geomspace(least / 1.5, max(costs) * 1.5, POINTS)
 
         def curve(label: str, group: Group) -> Curve | None:
-            shares, meshes = [], set()
+            shares, meshes = [], set[str]()
             for series in group:
                 if spent := values_in(series, cost):
                     success = values_in(series, SUCCESS)

@@ -52,5 +52,5 @@ def _picture(mesh: Mesh, heat: Floats | None, frame: Floats, scale: Scale, pixel
     image = rasterise(mesh, Camera(), 2 * pixels, 2 * pixels, heat, frame)
     fine, seen = np.ones((2 * pixels, 2 * pixels, 3), np.float32), image.covered
     fine[seen] = colours(image.value[seen] / scale.high) * (0.4 + 0.6 * image.light[seen, None])
-    picture: Floats = sum(fine[down::2, across::2] for down in (0, 1) for across in (0, 1)) / 4
-    return picture
+    rows = fine[::2] + fine[1::2]
+    return np.asarray((rows[:, ::2] + rows[:, 1::2]) / 4, np.float64)

@@ -80,7 +80,10 @@ def default_tables(series: Sequence[Series]) -> Iterator[tuple[Layout, list[Seri
             arena = ["victim", *(name for name in arena if name != "judge")]
         elif "judge" not in arena:
             arena.insert(0, "judge")
-        yield Layout(title=f"{goal} attacks", rows=(*arena, "method"), metrics=metrics), chosen
+        yield (
+            Layout(title=f"{goal} attacks", rows=(*arena, "method"), metrics=tuple(metrics)),
+            chosen,
+        )
 
 
 def default_figures(series: Sequence[Series]) -> Iterator[tuple[FigureLayout, list[Series]]]:
@@ -107,8 +110,8 @@ def default_figures(series: Sequence[Series]) -> Iterator[tuple[FigureLayout, li
         attacks = [one for one in made if not one.is_control]
         wanted.append(("gallery", "clean and attacked meshes", attacks or chosen, {"columns": ()}))
         for kind, title, shown, more in wanted:
-            fields = {"title": f"{goal}: {title}", "columns": panels}
-            yield FigureLayout(kind=kind, **fields | more), shown
+            fields = {"kind": kind, "title": f"{goal}: {title}", "columns": panels}
+            yield FigureLayout.model_validate(fields | more), shown
 
 
 def _is_number(series: Series, name: str) -> bool:

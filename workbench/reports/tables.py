@@ -99,7 +99,8 @@ def measured_cells(
     notes: tuple[Note, ...] = (),
 ) -> list[Cell]:
     """Neighbouring cells. The first bears the marks, and a count is not said twice running."""
-    cells, count = [], None
+    cells: list[Cell] = []
+    count = None
     judged = any(record.verdict for series in group for record in series.records)
     for metric, found in zip(metrics, estimates, strict=True):
         text, parts = NOT_APPLICABLE if judged else MISSING if group else "", []
