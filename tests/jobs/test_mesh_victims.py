@@ -5,16 +5,18 @@ import shutil
 import pytest
 
 from meshwb.core.data.files import read_mesh, write_obj
+from meshwb.core.errors import InputError
 from meshwb.models.cards import SHIPPED
 from meshwb.workbench.jobs import actions
 from meshwb.workbench.jobs.forms import Draft, form_fields
 from meshwb.workbench.jobs.planning import make_plan
-from meshwb.workbench.jobs.queue import get_run, list_runs
+from meshwb.workbench.jobs.queue import get_run, list_items, list_runs
+from meshwb.workbench.jobs.stages.settling import label_index
 from meshwb.workbench.workspace.library import add_source
 from meshwb.workbench.workspace.results import read_result
 from meshwb.workbench.workspace.victims import file_digest, find_victim, list_models
 from tests import toys
-from tests.jobs.support import CLASSES, DEEP, TALL, WIDE, write_egg
+from tests.jobs.support import CLASSES, DEEP, TALL, WIDE, queue, write_egg, write_victim
 
 
 @pytest.fixture
@@ -68,6 +70,14 @@ def test_a_missing_imitator_is_queued_once_and_retried_with_its_attack(quiet, vi
     actions.cancel(quiet, 1)
     actions.retry(quiet, 2)
     assert get_run(quiet, 1).state == "queued"
+
+
+def test_a_class_that_the_victim_lacks_is_explained_and_stops_no_sample(quiet, tmp_path):
+    victim = write_victim(tmp_path / "few.safetensors", ("lamp", "shark", "cat"))
+    labels = {item.label for item in list_items(quiet, queue(quiet, victim, "samples"))}
+    assert labels == {"lamp", None}
+    with pytest.raises(InputError, match=r"\(lamp, shark, cat\); take a victim that knows it"):
+        label_index("chair", ("lamp", "shark", "cat"))
 
 
 def test_a_users_model_keeps_its_name_when_one_of_the_same_is_shipped(quiet, victim):

@@ -100,7 +100,7 @@ def attack(
         check_attack(method, spec.robust, conditions)
         opponent, subject = model.under(conditions, defense)
 
-        preparing = keywords.take(PrepareSettings, **({"faces": card.faces} if card.faces else {}))
+        preparing = keywords.take(PrepareSettings, **card.preparation)
         defaults = recipe.defaults_for(bool(spec.robust))
         chosen = keywords.take(type(defaults), **dict(defaults))
         if spec.robust:

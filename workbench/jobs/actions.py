@@ -9,7 +9,7 @@ from sqlite3 import Connection
 from typing import Literal
 
 from meshwb.core.data.datasets import Entry
-from meshwb.core.data.names import folder_labels
+from meshwb.core.data.names import find_class, folder_labels
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.preparation import PrepareSettings, UpAxis
 from meshwb.workbench.jobs.choices import check_conditions, find_defense
@@ -37,7 +37,7 @@ from meshwb.workbench.jobs.spec import (
     TrainSpec,
 )
 from meshwb.workbench.plugins.records import known_attacks
-from meshwb.workbench.workspace.library import read_findings
+from meshwb.workbench.workspace.library import is_sample, read_findings
 from meshwb.workbench.workspace.live import append_log
 from meshwb.workbench.workspace.results import is_sound, read_result
 from meshwb.workbench.workspace.store import Workspace, file_stamp
@@ -88,13 +88,19 @@ def _insert(
 
 
 def cases_of(spec: AttackSpec, victim: VictimFile, entries: Sequence[Entry]) -> list[Entry]:
-    """The entries with the labels and targets that hold for this run."""
+    """The entries with the labels and targets that hold for this run.
+
+    The samples are for trying any victim, so one of a class that it lacks goes without a label.
+    """
     classes = victim.card.classes
     labels = [entry.label for entry in entries] if spec.cases else folder_labels(entries, classes)
-    return [
-        replace(entry, label=label, target=spec.target or entry.target)
-        for entry, label in zip(entries, labels, strict=True)
-    ]
+
+    def case(entry: Entry, label: str | None) -> Entry:
+        if label and not spec.cases and find_class(label, classes) is None and is_sample(entry):
+            label = None
+        return replace(entry, label=label, target=spec.target or entry.target)
+
+    return list(map(case, entries, labels))
 
 
 def enqueue(

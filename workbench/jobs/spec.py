@@ -132,7 +132,7 @@ class AttackSpec(_Conditioned):
     robust_settings: dict[str, Any] = {}
     imitator_file: Pinned | None = None
     victim_faces: int | None = None
-    """Of the victim's training meshes, which is what a mesh is remeshed to unless it is said."""
+    """What a mesh victim has a mesh remeshed to, unless `faces` is typed."""
 
     @property
     def robustness(self) -> RobustSettings | None:

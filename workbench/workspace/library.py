@@ -69,6 +69,10 @@ def _samples() -> list[Entry]:
     return find_meshes(_samples_folder())
 
 
+def is_sample(entry: Entry) -> bool:
+    return entry.path.is_relative_to(_samples_folder())
+
+
 def list_sources(workspace: Workspace) -> list[Source]:
     rows = workspace.read(
         "SELECT name, path, (SELECT count(*) FROM meshes WHERE source = sources.name) "

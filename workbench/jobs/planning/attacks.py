@@ -66,7 +66,8 @@ def attack_spec(planner: Planner, texts: Texts, variant: str) -> AttackSpec | No
     with planner.blame("victim"):
         victim = find_victim(planner.workspace, chosen.victim)
         card = victim.card
-        changes |= {"victim": victim.reference, "victim_faces": card.faces}
+        faces = card.preparation.get("faces")
+        changes |= {"victim": victim.reference, "victim_faces": faces and int(faces)}
         with planner.blame("target"):
             changes["target"] = _target(chosen.target, card.classes)
         if attack:

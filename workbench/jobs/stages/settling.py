@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 import numpy as np
 
 from meshwb.core.attacks.run import COARSE_FACES, MOST_FACES
 from meshwb.core.attacks.types import Case, Proposal
-from meshwb.core.data.names import class_index, find_class, suggestion
+from meshwb.core.data.names import MOST_LISTED, class_index, find_class
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.judge import draw_probabilities, judge, predict
 from meshwb.core.evaluation.robustness import sweep
@@ -19,6 +20,9 @@ from meshwb.workbench.jobs.spec import NO_TARGET, RANDOM_TARGET
 from meshwb.workbench.jobs.stages.axes import likely_up
 from meshwb.workbench.jobs.stages.subject import Subject
 from meshwb.workbench.workspace.results import Baseline, Judgement, Outcome
+
+_A_SLIP = 0.85
+"""How alike a label and a class must be, for the one to be the other mistyped."""
 
 
 class OwnClassError(InputError):
@@ -140,11 +144,11 @@ def turned(turn: Callable[[Mesh, UpAxis], Mesh], cloud: Floats | None, up: UpAxi
 
 def label_index(name: str, classes: Sequence[str]) -> int:
     if (place := find_class(name, classes)) is None:
-        raise InputError(
-            f"label '{name}'",
-            f"the victim has no such class; {suggestion(name, classes)} "
-            "(or take another victim, or give the mesh no label: its answer then stands in)",
-        )
+        listed = ", ".join(classes[:MOST_LISTED]) + ", ..." * (len(classes) > MOST_LISTED)
+        advice = "take a victim that knows it, or give the mesh no label, as in a case list"
+        if near := get_close_matches(name.casefold(), classes, 1, _A_SLIP):
+            advice = f"did you mean {near[0]}?"
+        raise InputError(f"label '{name}'", f"not a class of the victim ({listed}); {advice}")
     return place
 
 
