@@ -17,8 +17,8 @@ SURFACE_CELLS, MOST_CELLS, MOST_CELLS_A_SIDE = 16_000, 400_000, 256
 """The grid is as fine as these allow. The first counts the cells that the surface covers."""
 LEVEL = 0.9
 """Of the function's median at the points. A part thinner than a cell barely reaches that."""
-SCREENING = 4.0
-"""What passing through the points weighs against following their normals."""
+SCREENING = 16.0
+"""What passing through the points weighs against their normals. Less smooths an attack away."""
 _MARGIN = 3
 
 
