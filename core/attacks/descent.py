@@ -17,12 +17,10 @@ from torch import Tensor
 from meshwb.core.attacks.budget import untangled_within
 from meshwb.core.attacks.settings.walk import DescentSettings
 from meshwb.core.attacks.task import Task
-from meshwb.core.attacks.types import Proposal
 from meshwb.core.geometry.batch import TINY, MeshBatch, weighted_mean
 from meshwb.core.geometry.curvature import angle_deficits
 from meshwb.core.geometry.elastic import Elastic
 from meshwb.core.geometry.mesh import Mesh
-from meshwb.core.victims.protocol import Victim
 
 Guide = Callable[[MeshBatch], Tensor]
 """Meshes -> (B, draws, C) logits, with a gradient."""
@@ -98,14 +96,6 @@ class Descent:
             "l2": size,
         }
         self.task.report(self._taken, self.settings.steps, curves, self.shifts)
-
-
-def descend(task: Task, guide: Victim, settings: DescentSettings, draws: int = 1) -> list[Proposal]:
-    descent = Descent(task, settings)
-    for _ in range(settings.steps):
-        descent.step(lambda meshes: guide(meshes, task.streams, draws), settings.confidence)
-    rows = zip(descent.meshes(), descent.gradient.norm(dim=2).cpu().double().numpy(), strict=True)
-    return [Proposal(mesh, {"gradient": row[: len(mesh.vertices)]}) for mesh, row in rows]
 
 
 def _sizes(shifts: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The attacks that `iso` and `walk` are compared with."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 from pydantic import ValidationError
 
-from meshwb.core.attacks import clouds, geoa3, knn
+from meshwb.core.attacks import clouds, descent, geoa3, knn
 from meshwb.core.attacks.budget import untangled_within
 from meshwb.core.attacks.registry import ATTACKS
 from meshwb.core.attacks.rounds import bisected
@@ -24,10 +25,12 @@ from meshwb.core.evaluation.metrics import chamfer, distortion
 from meshwb.core.geometry.crossings import crossing_pairs
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.neighbours import nearest_others
+from meshwb.core.geometry.preparation import PrepareSettings
 from meshwb.core.geometry.topology import topology_faults
 from meshwb.models.cards import find_model
 from meshwb.models.defenses.loading import defended
 from meshwb.models.loading import load_victim
+from meshwb.workbench.jobs.spec import AttackSpec
 from tests.toys import CPU, box, joined, longest_axis, sample, shaken, sphere
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -161,6 +164,12 @@ def test_transformations_are_optimised_through_or_refused(name):
         assert verdict_of(name, longest_axis(), EGG, robust=robust).fooled
 
 
+def test_no_setting_of_an_attack_hides_another_of_its_run():
+    others = {*AttackSpec.model_fields, *PrepareSettings.model_fields}
+    recipes = [recipe for attack in ATTACKS.values() for recipe in attack.presets.values()]
+    assert not others & {name for recipe in recipes for name, _ in recipe.defaults}
+
+
 def test_each_mesh_searches_its_own_weight_and_keeps_a_round_that_succeeded():
     limits = torch.tensor([13.0, 50.0, 0.0])
 
@@ -230,6 +239,17 @@ def test_the_gradient_attack_keeps_its_budget_on_a_large_mesh():
     (proposal,) = attacked("gradient", longest_axis(), case, l2=0.3, steps=16)
     l2 = np.linalg.norm(proposal.mesh.vertices - case.mesh.vertices) / case.mesh.ball[1]
     assert 0.25 < l2 <= 0.3
+
+
+def test_the_gradient_attack_keeps_a_success_that_a_later_untangling_undoes(monkeypatch):
+    calls = itertools.count()
+
+    def untangled(clean, moved, l2):
+        return moved if next(calls) < 3 else clean
+
+    monkeypatch.setattr(descent, "untangled_within", untangled)
+    assert verdict_of("gradient", LongestAxisOfVertices(), EGG, steps=20).fooled
+    assert next(calls) > 3
 
 
 def test_untangling_keeps_a_budget():

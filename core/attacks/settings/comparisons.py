@@ -1,8 +1,8 @@
 """The settings of what the walk attack is compared with: `gradient`, `spectral` and `noise`."""
 
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from meshwb.core.attacks.recipes import DEFAULT_PRESET, Attack, Recipe, Settings, published
 from meshwb.core.attacks.settings.walk import DescentSettings
@@ -41,11 +41,12 @@ class NoiseSettings(Settings):
         description="What `like` matches: l2 or chamfer. A rebuilt mesh has only Chamfer.",
     )
 
-    @model_validator(mode="after")
-    def _one_size(self) -> Self:
-        if self.l2 is not None and self.like is not None:
+    @field_validator("like")
+    @classmethod
+    def _one_size(cls, like: str | None, info: ValidationInfo) -> str | None:
+        if like is not None and info.data.get("l2") is not None:
             raise ValueError("set l2 or like, not both")
-        return self
+        return like
 
 
 GRADIENT = Attack(
