@@ -18,12 +18,19 @@ _SINCE_FORMAT_1 = {"label_smoothing", "start", *_FOR_MESHES}
 
 _USUAL: dict[str, dict[str, Any]] = {
     "meshwalker": {"epochs": 400},
-    "meshcnn": {"epochs": 150, "batch_size": 16, "learning_rate": 0.005, "label_smoothing": 0.1},
+    "meshcnn": {"epochs": 100, "batch_size": 16, "learning_rate": 0.005, "label_smoothing": 0.1},
     "pdmeshnet": {"epochs": 70, "batch_size": 8, "learning_rate": 0.005, "label_smoothing": 0.1},
     "meshnet": {"epochs": 40, "batch_size": 16, "learning_rate": 0.004, "label_smoothing": 0.1},
     "chebynet": {"epochs": 40, "batch_size": 16, "turn": "any"},
 }
 """Where an architecture's defaults differ from those of the fields."""
+_PUBLISHED: dict[str, dict[str, Any]] = {
+    "meshcnn": {"epochs": 200, "learning_rate": 0.0002},
+    "pdmeshnet": {"epochs": 200, "batch_size": 16, "learning_rate": 0.0002},
+    "meshnet": {"epochs": 250, "learning_rate": 0.0006},
+    "chebynet": {"learning_rate": 0.001},
+}
+"""Where those of its published size differ again: these are its authors'."""
 
 
 class TrainSettings(Settings):
@@ -70,10 +77,10 @@ class TrainSettings(Settings):
     )
 
     @classmethod
-    def defaults_for(cls, architecture: str) -> dict[str, Any]:
+    def defaults_for(cls, architecture: str, size: str = "compact") -> dict[str, Any]:
         """The settings that an architecture takes, but for `data`, each with its default."""
         usual = {name: field.default for name, field in cls.model_fields.items()}
-        usual |= _USUAL.get(architecture, {})
+        usual |= _usual(architecture, size)
         return {name: usual[name] for name in usual if name not in {"data", *_idle(architecture)}}
 
     @model_validator(mode="before")
@@ -81,12 +88,12 @@ class TrainSettings(Settings):
     def _with_usual(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        return _USUAL.get(str(given.get("architecture")), {}) | given
+        return _usual(str(given.get("architecture")), str(given.get("size"))) | given
 
     @model_validator(mode="after")
     def _all_in_use(self) -> Self:
-        for name in sorted(_idle(self.architecture) & self._changed()):
-            raise ValueError(f"{self.architecture} has no setting {name}")
+        if idle := _idle(self.architecture) & self._changed():
+            raise ValueError(f"{self.architecture} has no setting {min(idle)}")
         return self
 
     def _changed(self) -> set[str]:
@@ -96,6 +103,11 @@ class TrainSettings(Settings):
         """All that decides the course of a run, but for its data."""
         unused = _SINCE_FORMAT_1 - self._changed()
         return self.model_dump_json(exclude={"data", "test_data", "credit", *unused})
+
+
+def _usual(architecture: str, size: str) -> dict[str, Any]:
+    published = _PUBLISHED.get(architecture, {}) if size == "published" else {}
+    return _USUAL.get(architecture, {}) | published
 
 
 def _idle(architecture: str) -> set[str]:

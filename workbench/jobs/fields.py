@@ -115,7 +115,7 @@ def _train(texts: Texts) -> Iterator[Fields]:
     yield _with_defaults({"architecture": architecture})
     for name in _listed(texts, "architecture", architecture.default):
         if (model := training_model(name)) is TrainSettings:
-            usual = TrainSettings.defaults_for(name)
+            usual = TrainSettings.defaults_for(name, texts.get("size", "").lower())
             yield _with_defaults({n: model.model_fields[n] for n in ("data", *usual)}, usual)
         else:
             yield _with_defaults(model.model_fields)
