@@ -36,9 +36,13 @@ RIDGE = 1e-4
 class Cost:
     """Every term is a change from the clean mesh, so the clean mesh costs nothing."""
 
-    def __init__(self, task: Task, struts: Struts, weights: Mapping[str, float]) -> None:
+    def __init__(
+        self, task: Task, struts: Struts, weights: Mapping[str, float], firmness: Tensor
+    ) -> None:
         self.clean = clean = task.batch
         self.weights = weights
+        self.firmness = firmness
+        """(B,) a factor on the squeeze."""
         self._deficits, self._dihedrals = angle_deficits(clean), dihedral_angles(clean)
         self._struts = struts
         self._trees = each(FaceTree.of, task.meshes)
@@ -50,11 +54,8 @@ class Cost:
 
     @classmethod
     def of(cls, task: Task, struts: Struts, settings: IsoSettings) -> "Cost":
-        return cls(task, struts, {name: getattr(settings, f"{name}_weight") for name in TERMS})
-
-    def firmer(self, task: Task, struts: Struts) -> "Cost":
-        """For another round. Taking out crossings may be what spoilt the last: keep them off."""
-        return Cost(task, struts, {**self.weights, "squeeze": 3 * self.weights["squeeze"]})
+        weights = {name: getattr(settings, f"{name}_weight") for name in TERMS}
+        return cls(task, struts, weights, task.batch.vertices.new_ones(len(task.batch)))
 
     def follow(self, meshes: MeshBatch) -> None:
         """Find the closest points again. Call it before `terms`, and then every few steps."""
@@ -65,11 +66,12 @@ class Cost:
         """(B,) mean squares by name, not yet weighted."""
         clean, topology = self.clean, self.clean.topology
         bend = (dihedral_angles(meshes) - self._dihedrals + math.pi) % math.tau - math.pi
+        squeeze = (self._struts.squeeze(meshes) - FREE_SQUEEZE).relu()
         residuals = {
             "curvature": (angle_deficits(meshes) - self._deficits, topology.vertex_mask),
             "stretch": (meshes.side_lengths / clean.side_lengths - 1, topology.side_share),
             "bend": (bend, self._hinge_weights),
-            "squeeze": ((self._struts.squeeze(meshes) - FREE_SQUEEZE).relu(), topology.face_mask),
+            "squeeze": (squeeze * self.firmness.sqrt()[:, None], topology.face_mask),
         }
         shift = (meshes.vertices - clean.vertices).square().sum(2)
         return {

@@ -8,9 +8,11 @@ The aim is that of the published recipe in `iso_paper`. The means differ:
 - The goal is a margin over the best other class of `safety` times its own noise across draws
   (`gauges`). A feedback loop sets the weight that just holds it, in place of a binary search.
 - Self-intersections are kept off by the cost, and any that remain are taken out exactly.
+- A mesh that a round leaves far from fooling starts the next one flattened (`reshaping`).
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -19,11 +21,12 @@ from torch.nn.functional import softplus
 
 from meshwb.core.attacks.cost import Cost
 from meshwb.core.attacks.gauges import MEMORY, gauge_for
+from meshwb.core.attacks.reshaping import reshaped
 from meshwb.core.attacks.settings.iso import IsoSettings
 from meshwb.core.attacks.task import Task
 from meshwb.core.attacks.types import Proposal
 from meshwb.core.geometry.batch import TINY
-from meshwb.core.geometry.handles import fitted_moves, handle_weights
+from meshwb.core.geometry.handles import handle_weights
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.struts import Struts
 from meshwb.core.geometry.untangle import untangle
@@ -42,6 +45,10 @@ TIGHT_CAP = 0.005
 """Under a lower cap on Chamfer than this, steps are smaller, or they would overshoot it."""
 LEAST_ROOM = 0.1
 """A mesh with less than this share of the cap on Chamfer left gets no further round."""
+FIRMER = 3.0
+"""Taking out crossings may be what spoilt a round. The next keeps them off so much harder."""
+LOST, RESHAPED_BOLDNESS = 0.05, 0.6
+"""A mesh that ends a round with a lower share of hits starts the next one reshaped."""
 CRUSHING = 0.2
 """This share of the struts' cost grows with the weight on fooling, so that it cannot be outbid."""
 
@@ -56,6 +63,10 @@ class _Search:
     """(B, V, K)"""
     compliance: Tensor
     """(B, 3K, 3K)"""
+    starts: Sequence[Mesh]
+    """Where this round starts, and so what untangling falls back on."""
+    base: Tensor
+    """(B, V, 3) the same, as shifts."""
     moves: Tensor
     """(B, 3, K) the handles' shifts, which are all that is optimised."""
     log_weight: Tensor
@@ -70,34 +81,41 @@ class _Search:
         moves = handles.new_zeros(len(handles), 3, settings.handles)
         ones = handles.new_ones(len(handles))
         log_weight = ones * math.log(FIRST_WEIGHT)
-        return cls(task, cost, handles, cost.compliance(handles), moves, log_weight, ones)
+        base = torch.zeros_like(task.batch.vertices)
+        compliance = cost.compliance(handles)
+        return cls(task, cost, handles, compliance, task.meshes, base, moves, log_weight, ones)
 
-    def resumed(self, kept: list[int], meshes: list[Mesh], boldness: Tensor) -> "_Search":
-        """For another round on some rows, from their untangled `meshes`."""
-        task, handles = self.task[kept], self.handles[kept]
+    def resumed(
+        self, kept: list[int], meshes: list[Mesh], boldness: Tensor, firmness: Tensor
+    ) -> "_Search":
+        """For another round on some rows, from `meshes` that do not cross themselves."""
+        task = self.task[kept]
         batch = task.batched(meshes)
-        mended = batch.vertices - task.batch.vertices - self.shifts()[kept]
         return _Search(
             task,
-            self.cost.firmer(task, Struts.of(meshes, batch)),
-            handles,
+            Cost(task, Struts.of(meshes, batch), self.cost.weights, firmness),
+            self.handles[kept],
             self.compliance[kept],
-            self.moves[kept] + fitted_moves(handles, mended),
+            meshes,
+            batch.vertices - task.batch.vertices,
+            torch.zeros_like(self.moves[kept]),
             self.log_weight[kept],
             boldness,
         )
 
     def shifts(self) -> Tensor:
         """(B, V, 3)"""
-        return (self.moves @ self.handles.mT).mT
+        return self.base + (self.moves @ self.handles.mT).mT
 
 
 def attack(task: Task, settings: IsoSettings) -> list[Proposal]:
     search = _Search.start(task, settings)
     best = [(-math.inf, mesh) for mesh in task.meshes]
+    tried: list[set[int]] = [set() for _ in task.meshes]
     for number in range(settings.rounds):
         success, room = _descend(search, settings, number)
-        meshes = list(map(untangle, search.task.meshes, search.task.moved(search.shifts())))
+        moved = search.task.moved(search.shifts())
+        meshes = list(map(untangle, search.starts, moved))
         safety = gauge_for(search.task).check(search.task, search.task.batched(meshes))
         for row, reached, mesh in zip(search.task.rows, safety.tolist(), meshes, strict=True):
             if reached > best[row][0]:
@@ -108,7 +126,13 @@ def attack(task: Task, settings: IsoSettings) -> list[Proposal]:
             break
         # Large steps are for a mesh far from fooling, and not for one that untangling set back.
         boldness = (0.75 - safety / 4).clamp_min(0.25).minimum(2 - 1.5 * success)
-        search = search.resumed(kept, [meshes[i] for i in kept], boldness[kept])
+        tangled = [mesh is not before for mesh, before in zip(meshes, moved, strict=True)]
+        firmness = search.cost.firmness * FIRMER ** boldness.new_tensor(tangled)
+        if lost := (unsettled & (success < LOST)).nonzero()[:, 0].tolist():
+            afresh = reshaped(search.task[lost], [tried[search.task.rows[i]] for i in lost])
+            for i, mesh in zip(lost, afresh, strict=True):
+                meshes[i], boldness[i], firmness[i] = mesh, RESHAPED_BOLDNESS, 1.0
+        search = search.resumed(kept, [meshes[i] for i in kept], boldness[kept], firmness[kept])
     return [Proposal(mesh) for _, mesh in best]
 
 

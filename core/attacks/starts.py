@@ -39,7 +39,7 @@ def promising(space: Space, seen: Tensor, losses: Tensor, candidates: Tensor, co
             mean_module=ZeroMean(),
             outcome_transform=None,
         )
-    improvement = LogExpectedImprovement(process.eval(), best_f=targets.amax(1))
+    improvement = LogExpectedImprovement(process.eval(), targets.amax(1, keepdim=True))
     scores = improvement(options.transpose(0, 1)[:, :, None]).T
     chosen = []
     for _ in range(count):

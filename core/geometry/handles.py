@@ -37,12 +37,6 @@ def handle_weights(meshes: MeshBatch, count: int) -> Tensor:
     return (features(vertices) @ inverse).to(meshes.vertices.dtype)
 
 
-def fitted_moves(weights: Tensor, shifts: Tensor) -> Tensor:
-    """(B, V, K) weights, (B, V, 3) -> (B, 3, K) the moves that come nearest to `shifts`."""
-    normal = weights.mT @ weights + 1e-3 * torch.eye(weights.shape[2], device=weights.device)
-    return torch.cholesky_solve(weights.mT @ shifts, torch.linalg.cholesky(normal)).mT
-
-
 def _farthest_points(points: Tensor, count: int) -> Tensor:
     """(B, V, 3) -> (B, count) indices, each as far as can be from those before it."""
     coordinates = points.mT.contiguous()

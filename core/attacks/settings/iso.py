@@ -61,7 +61,7 @@ ISO = Attack(
             IsoSettings(),
             "meshwb.core.attacks.iso:attack",
             typical_seconds=1.5,
-            robust_defaults=IsoSettings(steps=110, draws=4, safety=2.0, chamfer_weight=900),
+            robust_defaults=IsoSettings(steps=100, draws=4, safety=2.0, chamfer_weight=900),
         ),
         "thorough": Recipe(
             "The default with more steps and finer deformations: slower, and subtler",

@@ -1,0 +1,128 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from meshwb.core.attacks.registry import ATTACKS
+from meshwb.core.attacks.run import run_attack
+from meshwb.core.attacks.settings.robust import RobustSettings
+from meshwb.core.attacks.starts import promising
+from meshwb.core.attacks.task import Task
+from meshwb.core.attacks.types import Case
+from meshwb.core.evaluation.judge import judge
+from meshwb.core.evaluation.robustness import sweep
+from meshwb.core.transforms.space import Space
+from tests.toys import longest_axis, sphere
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+EGG = Case(sphere(2, (1, 0.6, 0.7)), label=0, target=2, seed=1)
+_LONG = sphere(2, (1, 0.3, 0.6))
+SLANTED = replace(
+    EGG, mesh=_LONG.moved_to(_LONG.vertices @ [[0.8, 0.6, 0], [-0.6, 0.8, 0], [0, 0, 1]])
+)
+"""To be taller than it is wide at every turn, it must be taller than its longest chord."""
+SHORT = {"steps": 40, "rounds": 2, "handles": 24}
+
+
+def propose(victim, cases, robust, attack="iso", preset="default", **changes):
+    recipe = ATTACKS[attack].presets[preset]
+    settings = recipe.defaults_for(robust is not None).model_copy(update=changes)
+    return run_attack(recipe, settings, victim, cases, robust=robust)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("method", ["eot", "maxot", "maxot-random"])
+def test_a_robust_mesh_fools_at_every_angle(method, device):
+    victim = longest_axis(device)
+    [proposal] = propose(victim, [SLANTED], RobustSettings(method=method), **SHORT)
+    assert sweep(victim, SLANTED, proposal.mesh, "rotate-up").success >= 0.95
+    assert judge(victim, [SLANTED], [proposal.mesh])[0].distortion.crossings == 0
+    assert (proposal.searched is None) == (method == "eot")
+
+
+def test_a_plain_mesh_does_not():
+    victim = longest_axis()
+    [proposal] = propose(victim, [SLANTED], None, **SHORT)
+    assert judge(victim, [SLANTED], [proposal.mesh])[0].hits >= 30
+    assert sweep(victim, SLANTED, proposal.mesh, "rotate-up").success < 0.9
+
+
+def searched(robust, sign=1, uses=40):
+    """Where MaxOT looks on a mesh that stays still, as degrees from the nearest worst turn."""
+    task = Task.of(longest_axis(), [EGG]).under(robust)
+    for _ in range(uses):
+        vertices = task.batch.vertices.clone().requires_grad_()
+        margins = task.goal.margins(task.victim(task.batch.moved_to(vertices), task.streams, 2))
+        torch.autograd.grad(sign * margins.sum(), vertices)
+    angles = task.victim.search.visited(0)[:, 0]
+    return np.abs((angles + 45) % 90 - 45)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_ascent_finds_the_worst_turns_whichever_way_the_attack_signs_its_loss(sign):
+    off = searched(RobustSettings(method="maxot-random", lifetime=100), sign)
+    assert off[:4].mean() > 12 and off[-16:].mean() < 8
+
+
+def test_ascent_steps_climb_before_a_start_is_used():
+    off = searched(RobustSettings(ascent_steps=6, lifetime=1, worst=2), uses=4).reshape(4, 14)
+    assert off[:, -2:].mean() < 8
+
+
+def test_bayesian_starts_are_worse_for_the_attack_than_random_ones():
+    bayesian, random = (
+        searched(RobustSettings(method=method, lifetime=1))[16:].mean()
+        for method in ("maxot", "maxot-random")
+    )
+    assert bayesian < 0.75 * random
+
+
+def test_starts_are_diverse_and_see_across_the_ends_of_a_turn():
+    seen = torch.linspace(0.03, 0.85, 20)[None, :, None]
+    losses = torch.exp(-seen[..., 0] / 0.05)
+    candidates = torch.tensor([0.3, 0.5, 0.7, 0.99, 0.991, 0.8])[None, :, None]
+    with torch.no_grad():
+        first, second = promising(Space.of("rotate-up"), seen, losses, candidates, 2).flatten()
+        assert first > 0.98
+        assert second != first
+        nearby = torch.tensor([0.02, 0.021, 0.97])[None, :, None]
+        chosen = promising(Space.of("rotate-up"), seen, losses, nearby, 2).flatten()
+    assert chosen.max() == pytest.approx(0.97)
+
+
+def test_meshes_that_settle_at_different_times_keep_their_own_search():
+    tall = replace(EGG, mesh=sphere(2, (0.5, 0.5, 1)), seed=2)
+    options = {"steps": 4, "rounds": 2, "handles": 16}
+    done, going = propose(longest_axis(), [tall, EGG], RobustSettings(), **options)
+    assert (len(done.searched), len(going.searched)) == (4 * 4, 6 * 4)
+    assert done.searched[:, 1].min() > 0.99 > going.searched[:, 1].max()
+
+
+@pytest.mark.parametrize(
+    ("attack", "preset", "changes"),
+    [
+        ("iso", "paper", {"rounds": 1}),
+        ("mesh-attack", "default", {"rounds": 1}),
+        ("gradient", "default", {}),
+        ("spectral", "default", {}),
+    ],
+)
+def test_every_attack_by_gradients_can_use_maxot(attack, preset, changes):
+    robust = RobustSettings(transform="rotate-up+cutout+jitter")
+    [proposal] = propose(longest_axis(), [EGG], robust, attack, preset, steps=10, **changes)
+    assert len(proposal.searched) >= 10
+    assert not np.array_equal(proposal.mesh.vertices, EGG.mesh.vertices)
+
+
+def test_a_goal_that_no_gradient_points_to_is_reached_by_reshaping():
+    def network(clouds, exact):
+        sizes = clouds.amax(1) - clouds.amin(1)
+        flat = (0.3 - sizes[:, 1] / sizes[:, 0]).clamp_min(-0.1)
+        return torch.stack([0 * flat, 0 * flat - 9, 50 * flat], dim=1)
+
+    victim = replace(longest_axis(), network=network)
+    for rounds, fooled in ((1, False), (3, True)):
+        [proposal] = propose(victim, [EGG], None, steps=16, rounds=rounds, handles=16)
+        [verdict] = judge(victim, [EGG], [proposal.mesh])
+        assert (verdict.fooled, verdict.distortion.crossings) == (fooled, 0)
