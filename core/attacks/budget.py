@@ -15,12 +15,8 @@ _UNDER_BUDGET = 0.9999
 
 def shortened(vectors: Tensor, cap: float) -> Tensor:
     """(..., D) -> the same, each vector no longer than `cap`."""
-    return vectors * (cap / (vectors.norm(dim=-1, keepdim=True) + TINY)).clamp_max(1)
-
-
-def within_l2(shifts: Tensor, l2: float) -> Tensor:
-    """(B, V, 3), zero on padding -> the nearest shifts whose L2 distance is at most `l2`."""
-    return shortened(shifts.flatten(1), _UNDER_BUDGET**2 * l2).view_as(shifts)
+    scale = cap * (vectors.square().sum(-1, keepdim=True) + TINY).rsqrt()
+    return vectors * scale.clamp_max(1)
 
 
 def untangled_within(clean: Mesh, moved: Mesh, l2: float) -> Mesh:

@@ -48,7 +48,7 @@ def run_attack(
     # An attack that has an imitator is handed the victim's answers and nothing else.
     task = Task.of(BlackBox(victim) if imitator else victim, small, listener, imitator)
     task = task.under(robust) if robust else task
-    proposals = []
+    proposals: list[Proposal] = []
     for case, used, clean, proposal in zip(
         cases, small, task.meshes, attack(task, settings), strict=True
     ):

@@ -83,7 +83,7 @@ def decisive_points(victim: Victim, case: Case, mesh: Mesh) -> tuple[Floats, Flo
 def _answers(case: Case, logits: Tensor) -> Answers:
     """From logits (draws, C)."""
     hits = Goal.of([case], logits.shape[1], logits.device).hits(logits[None])
-    probabilities = logits.softmax(1).mean(0).tolist()
+    probabilities = tuple(logits.softmax(1).mean(0).tolist())
     return Answers(hits=int(hits.sum()), draws=len(logits), probabilities=probabilities)
 
 
