@@ -5,7 +5,7 @@ This is its optimising variant. It departs from the authors' code in four ways:
 - The cloud is centred on its box, not its mean, so that the clamp cuts off no table's legs.
 - The network sees all the points that are no outliers, not 600 of them.
 - Neighbours are found every few steps, not at each.
-- Fewer steps than 201 start larger, and end at the published rate. With 201, all are as published.
+- Fewer steps than 201 start larger, and have less momentum. With 201, all are as published.
 
 An attack's gradient goes straight through the steps, to the point that each new one started from.
 """
@@ -29,10 +29,12 @@ Occupancy = Callable[[Tensor], Field]
 """From clouds (B, N, 3) whose boxes are centred and `SIDE` long, to their solids."""
 
 SIDE, JITTER, LEVEL = 0.9, 0.01, 0.2
-PUBLISHED_STEPS, PUBLISHED_RATE, LARGEST_RATE = 201, 0.001, 0.01
+PUBLISHED_STEPS, PUBLISHED_RATE, PUBLISHED_MOMENTUM = 201, 0.001, 0.9
+LARGEST_RATE = 0.01
 REPULSION, NEIGHBOURS, REACH, WIDTH = 500.0, 5, 0.07, 0.03
 SEARCH_EVERY = 8
-ROUGH_STEPS = 8
+ROUGH_STEPS = 6
+"""Enough to reach the surface, though not to spread evenly over it."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ def frame(clouds: Tensor) -> tuple[Tensor, Tensor]:
 def _restored(points: Tensor, field: Field, steps: int) -> Tensor:
     """(B, N, 3) moved by Adam to where the occupancy is `LEVEL`, and away from each other."""
     points = points.contiguous().requires_grad_()
-    optimiser = torch.optim.Adam([points], fused=True)
+    momentum = PUBLISHED_MOMENTUM ** max(PUBLISHED_STEPS / steps, 1)
+    optimiser = torch.optim.Adam([points], betas=(momentum, 0.999), fused=True)
     for step, rate in enumerate(_rates(steps)):
         if step % SEARCH_EVERY == 0:
             neighbours = nearest_others(points, NEIGHBOURS)
@@ -81,6 +84,6 @@ def _restored(points: Tensor, field: Field, steps: int) -> Tensor:
 
 
 def _rates(steps: int) -> list[float]:
-    """They fall evenly to the published rate, and carry a point as far as the published steps."""
+    """They fall evenly to the published rate. Uncapped, they add up as the published ones do."""
     first = PUBLISHED_RATE * max(2 * PUBLISHED_STEPS / steps - 1, 1)
     return torch.linspace(min(first, LARGEST_RATE), PUBLISHED_RATE, steps).tolist()
