@@ -31,8 +31,8 @@ def shares(ours: list[float], eots: list[float]) -> str:
     text = f"{statistics.fmean(ours):.0%} [{100 * low:.0f}, {100 * high:.0f}]"
     if ours is eots:
         return text
-    gain = statistics.fmean(ours) - statistics.fmean(eots)
-    low, high = paired_interval(ours, eots)
+    gaps = [one - other for one, other in zip(ours, eots, strict=True)]
+    gain, (low, high) = statistics.fmean(gaps), paired_interval(gaps)
     return f"{text}, {100 * gain:+.0f} [{100 * low:.0f}, {100 * high:.0f}]"
 
 
@@ -46,9 +46,8 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(1)
     victim = load_victim(find_model(args.victim))
-    cases = (listed_cases(victim, args.cases) if args.cases else make_cases(victim, 6))[
-        :: args.every
-    ]
+    cases = listed_cases(victim, args.cases) if args.cases else make_cases(victim, 6)
+    cases = cases[:: args.every]
     print(f"{args.victim}, {len(cases)} meshes")
     print("| Steps | Method | Mean, and gain on EOT | Worst case, and gain on EOT | Chamfer |")
     for steps in args.steps:

@@ -39,7 +39,7 @@ class Gauge(Protocol):
 def gauge_for(task: Task) -> Gauge:
     """A new gauge, for one round."""
     if isinstance(task.victim, Transformed):
-        return _Dips(allowed=0.35 if isinstance(task.victim, WorstCase) else 0.15)
+        return _Dips(allowed=0.25 if isinstance(task.victim, WorstCase) else 0.12)
     return _Scatter(task.batch.vertices.new_zeros(len(task.batch)))
 
 

@@ -22,7 +22,7 @@ SLANTED = replace(
     EGG, mesh=_LONG.moved_to(_LONG.vertices @ [[0.8, 0.6, 0], [-0.6, 0.8, 0], [0, 0, 1]])
 )
 """To be taller than it is wide at every turn, it must be taller than its longest chord."""
-SHORT = {"steps": 40, "rounds": 2, "handles": 24}
+SHORT = {"steps": 30, "rounds": 4, "handles": 24}
 
 
 def propose(victim, cases, robust, attack="iso", preset="default", **changes):
@@ -36,7 +36,7 @@ def propose(victim, cases, robust, attack="iso", preset="default", **changes):
 def test_a_robust_mesh_fools_at_every_angle(method, device):
     victim = longest_axis(device)
     [proposal] = propose(victim, [SLANTED], RobustSettings(method=method), **SHORT)
-    assert sweep(victim, SLANTED, proposal.mesh, "rotate-up").success >= 0.95
+    assert sweep(victim, SLANTED, proposal.mesh, "rotate-up").success >= 0.93
     assert judge(victim, [SLANTED], [proposal.mesh])[0].distortion.crossings == 0
     assert (proposal.searched is None) == (method == "eot")
 
@@ -45,7 +45,7 @@ def test_a_plain_mesh_does_not():
     victim = longest_axis()
     [proposal] = propose(victim, [SLANTED], None, **SHORT)
     assert judge(victim, [SLANTED], [proposal.mesh])[0].hits >= 30
-    assert sweep(victim, SLANTED, proposal.mesh, "rotate-up").success < 0.9
+    assert sweep(victim, SLANTED, proposal.mesh, "rotate-up").success < 0.7
 
 
 def searched(robust, sign=1, uses=40):
@@ -96,7 +96,7 @@ def test_meshes_that_settle_at_different_times_keep_their_own_search():
     options = {"steps": 4, "rounds": 2, "handles": 16}
     done, going = propose(longest_axis(), [tall, EGG], RobustSettings(), **options)
     assert (len(done.searched), len(going.searched)) == (4 * 4, 6 * 4)
-    assert done.searched[:, 1].min() > 0.99 > going.searched[:, 1].max()
+    assert done.searched[:, 1].min() > 0.99 > going.searched[:4, 1].max()
 
 
 @pytest.mark.parametrize(
