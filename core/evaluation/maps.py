@@ -7,7 +7,6 @@ from the attacks' differentiable geometry, so that a fault there cannot flatter 
 from dataclasses import dataclass
 from functools import cached_property
 
-import igl
 import numpy as np
 
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
@@ -55,6 +54,8 @@ def vertex_maps(clean: Mesh, attacked: Mesh) -> dict[str, Floats]:
     A rebuilt mesh has one map, on its own vertices: their distance from the clean surface.
     """
     if not clean.matches(attacked):
+        import igl  # the queue's screen imports this module, and must start at once
+
         squared = igl.point_mesh_squared_distance(attacked.vertices, clean.vertices, clean.faces)[0]
         return {"distance": np.sqrt(squared) / clean.ball[1]}
     changes, edges = Changes(clean, attacked), clean.edges

@@ -5,10 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from pydantic import ValidationError
 
-from meshwb.core.data.names import suggestion
-from meshwb.core.errors import InputError
 from meshwb.core.evaluation.physical import PrintSettings
 from meshwb.workbench.cli.common import (
     JsonOption,
@@ -19,23 +16,22 @@ from meshwb.workbench.cli.common import (
     print_table,
     say,
 )
-from meshwb.workbench.jobs.actions import export_meshes
-from meshwb.workbench.jobs.choices import field_errors
-from meshwb.workbench.jobs.prints import PRINT_FORMATS, Print, export_prints
+from meshwb.workbench.jobs.prints import Print, export_prints
 from meshwb.workbench.jobs.queue import get_run
-from meshwb.workbench.sharing.data_set import export_data_set
-from meshwb.workbench.sharing.packing import export_bundle
-
-WRITERS = {"obj": export_meshes, "bundle": export_bundle, "dataset": export_data_set}
-"""The formats that are not for printing. Each takes a workspace, a run and a path, and counts."""
-FORMATS = (*WRITERS, *PRINT_FORMATS)
-_FLAGS = {"size_mm": "--size", "min_wall_mm": "--min-wall"}
+from meshwb.workbench.sharing.exporting import (
+    FORMATS,
+    LENGTH_FLAGS,
+    WRITERS,
+    chosen_formats,
+    print_settings,
+    printable_count,
+)
 
 
 def _print_option(name: str) -> Any:
     field = PrintSettings.model_fields[name]
     text = f"{field.description} Default: {field.default:g}."
-    return typer.Option(_FLAGS[name], metavar="MM", help=text)
+    return typer.Option(LENGTH_FLAGS[name], metavar="MM", help=text)
 
 
 def export(
@@ -56,9 +52,9 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a run's attacked meshes: plain, checked for printing, as a bundle or a data set."""
-    given = zip(_FLAGS, (size_mm, min_wall_mm), strict=True)
+    given = zip(LENGTH_FLAGS, (size_mm, min_wall_mm), strict=True)
     lengths = {name: value for name, value in given if value is not None}
-    formats, settings = _formats(asked or (), bool(lengths)), _settings(lengths)
+    formats, settings = chosen_formats(asked or (), bool(lengths)), print_settings(lengths)
     here = open_workspace(ctx, workspace)
     found, out = get_run(here, run), path.absolute()
     details: dict[str, Any] = {}
@@ -74,27 +70,6 @@ def export(
     say(f"Wrote {count:,} mesh{'es' * (count != 1)} to {path}")
     if as_json:
         print_json({"meshes": count, "out": out, **details})
-
-
-def _formats(asked: Sequence[str], sized: bool) -> list[str]:
-    names = [name.strip(" .").lower() for text in asked for name in text.split(",")]
-    formats = list(dict.fromkeys(names or (PRINT_FORMATS if sized else ["obj"])))
-    for name in formats:
-        if name not in FORMATS:
-            raise InputError("--format", f"no format {name}; {suggestion(name, FORMATS)}")
-        if name in WRITERS and len(formats) > 1:
-            raise InputError("--format", f"{name} is written by a command of its own")
-        if name in WRITERS and sized:
-            raise InputError("--format", f"{name} keeps the input's units; stl and 3mf take a size")
-    return formats
-
-
-def _settings(lengths: dict[str, float]) -> PrintSettings:
-    try:
-        return PrintSettings(**lengths)
-    except ValidationError as error:
-        fault = field_errors(PrintSettings, error)[0]
-        raise InputError(_FLAGS[fault.source], fault.cause) from error
 
 
 def _document(one: Print) -> dict[str, Any]:
@@ -123,9 +98,5 @@ def _report(prints: Sequence[Print], settings: PrintSettings, as_json: bool) -> 
             "THIN",
         ]
         print_table(header, map(row, prints))
-    fit = sum(one.found.printable for one in prints)
-    say(
-        f"Closed, free of crossings and at least {settings.min_wall_mm:g} mm thick: "
-        f"{fit:,} of {len(prints):,}",
-        None if fit == len(prints) else "yellow",
-    )
+    fit = all(one.found.printable for one in prints)
+    say(printable_count(prints, settings), None if fit else "yellow")

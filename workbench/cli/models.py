@@ -22,7 +22,7 @@ from meshwb.workbench.cli.common import (
     print_table,
     say,
 )
-from meshwb.workbench.jobs.summary import count_share
+from meshwb.workbench.jobs.model_facts import accuracy, agreement, model_facts
 from meshwb.workbench.workspace.library import find_entries
 from meshwb.workbench.workspace.store import Workspace
 from meshwb.workbench.workspace.victims import (
@@ -36,17 +36,6 @@ from meshwb.workbench.workspace.victims import (
 app = typer.Typer()
 
 WEAKEST_CLASSES = 5
-
-
-def _accuracy(card: Card) -> str:
-    share = count_share(card.correct, card.total)
-    return f"{card.correct}/{card.total}  {share}" if share else "not measured"
-
-
-def _agreement(card: Card) -> str:
-    if not (fit := card.imitates) or not (share := count_share(fit.agreed, fit.asked)):
-        return ""
-    return f"{fit.agreed}/{fit.asked}  {share}"
 
 
 def card_document(card: Card | DefenseCard, file: Path | None = None) -> dict[str, Any]:
@@ -78,21 +67,10 @@ def _rows(card: Card) -> dict[str, str]:
     tested = [
         (right / n, f"{name} {right}/{n}") for name, (right, n) in card.per_class.items() if n
     ]
-    network = [card.architecture, card.takes, f"{card.up} up"]
-    network.append(f"in the unit {card.normalisation}" if card.kind == "points" else card.size)
-    fit = card.imitates
     return {
         "Name": card.name,
-        "Network": ", ".join(network),
-        "Differences": card.differences,
-        "Imitates": fit.name if fit else "",
-        "Agreement": _agreement(card),
-        "Queries": f"{fit.queries:,}" if fit else "",
-        "Accuracy": "" if fit else _accuracy(card),
-        "Tested on": card.tested_on,
+        **model_facts(card),
         "Weakest": ", ".join(text for _, text in sorted(tested)[:WEAKEST_CLASSES]),
-        "Data": card.data,
-        "Command": card.command,
         "Classes": ", ".join(card.classes),
     }
 
@@ -121,10 +99,10 @@ def models(
     elif imitators:
         print_table(
             ["NAME", "IMITATES", "QUERIES", "AGREEMENT"],
-            ((c.name, f.name, f"{f.queries:,}", _agreement(c)) for c in cards if (f := c.imitates)),
+            ((c.name, f.name, f"{f.queries:,}", agreement(c)) for c in cards if (f := c.imitates)),
         )
     else:
-        rows = ((c.name, c.architecture, c.takes, len(c.classes), _accuracy(c)) for c in cards)
+        rows = ((c.name, c.architecture, c.takes, len(c.classes), accuracy(c)) for c in cards)
         print_table(["NAME", "NETWORK", "INPUT", "CLASSES", "ACCURACY"], rows)
 
 

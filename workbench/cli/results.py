@@ -1,6 +1,6 @@
 """What came of runs: `results`, `diff` and `log`, and the report that ends a wait."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +8,6 @@ import typer
 
 from meshwb.core.data.names import suggestion
 from meshwb.core.errors import InputError
-from meshwb.core.evaluation.physical import Deviation
 from meshwb.core.evaluation.verdict import Distortion, figure
 from meshwb.models.cards import Card
 from meshwb.models.defenses.cards import DefenseCard
@@ -30,6 +29,7 @@ from meshwb.workbench.jobs.forms import command_of
 from meshwb.workbench.jobs.outputs import card_of, published_file
 from meshwb.workbench.jobs.queue import Item, Run, get_run, list_items
 from meshwb.workbench.jobs.summary import differences, summarise
+from meshwb.workbench.viewer.captions import deviation_rows, other_verdicts, threat_rows
 from meshwb.workbench.workspace.live import read_log
 from meshwb.workbench.workspace.results import Result, read_result
 from meshwb.workbench.workspace.store import Workspace
@@ -132,28 +132,6 @@ def _print_items(items: Sequence[Item]) -> None:
     print()
 
 
-def _circumstances(result: Result) -> Iterator[tuple[str, str]]:
-    verdict = result.verdict
-    if result.threat:
-        yield from result.threat.rows(
-            "targeted" if result.target else "untargeted", verdict.queries
-        )
-    if verdict.baseline:
-        yield (
-            "Clean mesh",
-            f"right in {verdict.baseline.accuracy:.0%} of draws under the conditions",
-        )
-    if points := verdict.as_points:
-        yield "As points", f"{points.hits}/{points.draws} draws"
-    if sweep := result.sweep:
-        yield "Sweep", f"{sum(sweep.hits)}/{len(sweep.hits)} transformations"
-        worst = f"{sweep.worst_hits}/{sweep.worst_draws} draws"
-        yield "Worst case", f"{worst}, at {sweep.axis} = {sweep.worst_position:g}"
-    for name, value in result.deviation or ():
-        text = f"{value:.3g}" if isinstance(value, float) else str(value)
-        yield Deviation.model_fields[name].title or name, text
-
-
 def _print_result(result: Result, folder: Path) -> None:
     verdict, made = result.verdict, result.provenance
     goal = f"target {result.target}" if result.target else "any wrong class"
@@ -169,7 +147,9 @@ def _print_result(result: Result, folder: Path) -> None:
     print_table(
         None,
         [
-            *_circumstances(result),
+            *threat_rows(result),
+            *other_verdicts(result),
+            *deviation_rows(result),
             *((field.title, figure(getattr(verdict.distortion, n), ".4g")) for n, field in costs),
             *(("Prepared", change) for change in result.changes),
             *(("Note", note) for note in result.notes),

@@ -32,11 +32,11 @@ from meshwb.workbench.jobs.queue import Run, get_run
 from meshwb.workbench.reports.saving import destination
 from meshwb.workbench.studies.catalogue import copy_study, find_studies, shipped
 from meshwb.workbench.studies.running import (
-    Step,
     StudyPlan,
     plan_studies,
     queue_studies,
     report_on_studies,
+    size_of,
 )
 
 
@@ -81,7 +81,7 @@ def study(
     steps = [step for plan in plans for step in plan.steps]
     if not as_json and (only_plan or not (form and not file)):
         _print_plans(plans, everything=only_plan)
-    say(_size(steps))
+    say(size_of(steps))
     document: dict[str, Any] = {"studies": [_plan_document(plan) for plan in plans]}
     runs: list[Run] = []
     if not only_plan:
@@ -120,17 +120,6 @@ def _print_plans(plans: Sequence[StudyPlan], everything: bool) -> None:
         if rows:
             print_table([plan.study.title, "MESHES", "DONE", "TO QUEUE", "TIME"], rows)
             print()
-
-
-def _size(steps: Sequence[Step]) -> str:
-    total, done = sum(len(step.arm.entries) for step in steps), sum(step.done for step in steps)
-    wanted = [step for step in steps if step.to_queue]
-    size = f"{total:,} results: {done:,} done, {sum(step.to_queue for step in wanted):,} to queue"
-    if seconds := sum(step.seconds or 0 for step in wanted):
-        size += f", about {duration(max(seconds, 1))}"
-    if untimed := sum(step.to_queue for step in wanted if step.seconds is None):
-        size += f" (nothing tells the time of {untimed:,} of them)"
-    return size
 
 
 def _plan_document(plan: StudyPlan) -> dict[str, Any]:

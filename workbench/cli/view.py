@@ -21,8 +21,8 @@ from meshwb.workbench.cli.common import (
 )
 from meshwb.workbench.jobs.queue import get_run, result_folders
 from meshwb.workbench.viewer import launch, remote
-from meshwb.workbench.viewer.folders import place_of, results_in
-from meshwb.workbench.viewer.request import Look, Request
+from meshwb.workbench.viewer.folders import place_of, results_in, shared_results
+from meshwb.workbench.viewer.request import MOST_RUNS, WALKS, Look, Request
 from meshwb.workbench.workspace.store import DATABASE, Workspace
 
 DEFAULT = Look()
@@ -34,27 +34,41 @@ def _styling(flag: str, metavar: str | None, meaning: str) -> Any:
 
 def view(
     ctx: typer.Context,
-    run: Annotated[
-        str,
+    runs: Annotated[
+        list[str] | None,
         typer.Argument(
-            metavar="RUN", help="An id, 'last', HOST:RUN, a result folder or a mesh file."
+            metavar="RUN...",
+            help="An id, 'last', HOST:RUN, a result folder or a mesh file. "
+            f"Up to {MOST_RUNS} runs show each mesh side by side. Default: last.",
         ),
-    ] = "last",
+    ] = None,
     mesh: Annotated[str | None, typer.Option(metavar="NAME", help="The result to show.")] = None,
     screenshot: Annotated[
         Path | None,
         typer.Option(metavar="FILE.png", help="Write a figure instead. This needs no display."),
     ] = None,
     heat_map: Annotated[
-        str, _styling("--map", "NAME", "displacement, curvature, stretch, bend, a saved map, none.")
+        str,
+        _styling(
+            "--map",
+            "NAME",
+            "displacement, curvature, stretch, bend, none, or a saved one: gradient, visits.",
+        ),
     ] = DEFAULT.heat_map,
     scale: Annotated[
         str, _styling("--scale", "SPAN", "What colours span: run, mesh, or up to a number.")
     ] = "run",
     overlay: Annotated[
         list[str] | None,
-        _styling("--overlay", "NAME", "sampled, decisive or saved paths. Repeats."),
+        _styling(
+            "--overlay", "NAME", "sampled, decisive, cloud, walks or other saved paths. Repeats."
+        ),
     ] = None,
+    walk: Annotated[int, _styling("--walk", "N", "Draw only this walk, counted from 1.")] = 0,
+    sweep: Annotated[
+        bool,
+        _styling("--sweep/--no-sweep", None, "Chart success against angle, where it was swept."),
+    ] = DEFAULT.sweep,
     morph: Annotated[
         float, _styling("--morph", "X", "0 is clean, 1 attacked, and up to 10 exaggerates.")
     ] = DEFAULT.morph,
@@ -76,7 +90,9 @@ def view(
     look = _look(
         heat_map=heat_map,
         scale=scale,
-        overlays=tuple(dict.fromkeys(overlay or ())),
+        overlays=tuple(dict.fromkeys([*(overlay or ()), *[WALKS] * bool(walk)])),
+        walk=walk,
+        sweep=sweep,
         morph=morph,
         edges=edges,
         azimuth=azimuth,
@@ -86,27 +102,38 @@ def view(
     if screenshot and screenshot.suffix.lower() != ".png":
         raise InputError(screenshot, "a screenshot's name must end in .png")
 
+    if len(runs := list(dict.fromkeys(runs or ["last"]))) > MOST_RUNS:
+        raise InputError(" ".join(runs), f"at most {MOST_RUNS} runs stand side by side")
+
     with ExitStack() as cleanup:
         advice = "--screenshot FILE.png writes a figure without one"
-        if _is_path(run):
-            if not (source := Path(run).absolute()).exists():
-                raise InputError(run, "no such file or folder")
-        elif address := remote.split_address(run):
-            _need_display(screenshot, advice)
-            source = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="meshwb-")))
-            there = workspace or ctx.obj
-            wish = remote.Wish(address[1], mesh, str(there) if there else None)
-            say(f"Fetching {run}")
-            remote.fetch(address[0], wish, source, remote_python, say)
-        else:
-            here = open_workspace(ctx, workspace)
-            run_id, source = _run_with_results(here, run)
-            command = launch.desktop_command(run_id, here.root, mesh)
+        sources, ids = [], []
+        for run in runs:
+            if _is_path(run):
+                if not (source := Path(run).absolute()).exists():
+                    raise InputError(run, "no such file or folder")
+            elif address := remote.split_address(run):
+                _need_display(screenshot, advice)
+                source = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="meshwb-")))
+                there = workspace or ctx.obj
+                wish = remote.Wish(address[1], mesh, str(there) if there else None)
+                say(f"Fetching {run}")
+                remote.fetch(address[0], wish, source, remote_python, say)
+            else:
+                here = open_workspace(ctx, workspace)
+                run_id, source = _run_with_results(here, run)
+                ids.append(run_id)
+            sources.append(source)
+        if len(ids) == len(runs):
+            command = launch.desktop_command(ids, here.root, mesh)
             advice += f". Or run this on your desktop:\n{command}"
-        names = [each.name for each in results_in(source)] if source.is_dir() else [source.name]
+        names = list(shared_results(sources))
         first = names[place_of(mesh, names) if mesh else 0]
         _need_display(screenshot, advice)
-        launch.run_viewer(Request(source=source, mesh=first, look=look, figure=screenshot))
+        source, *beside = sources
+        launch.run_viewer(
+            Request(source=source, beside=tuple(beside), mesh=first, look=look, figure=screenshot)
+        )
 
     if as_json:
         figure = str(screenshot.absolute()) if screenshot else None

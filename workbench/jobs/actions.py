@@ -13,11 +13,10 @@ from meshwb.core.data.names import find_class, folder_labels
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.preparation import PrepareSettings, UpAxis
 from meshwb.workbench.jobs.choices import check_conditions, find_defense
-from meshwb.workbench.jobs.forms import Draft
 from meshwb.workbench.jobs.imitators import first_imitator, with_imitator
 from meshwb.workbench.jobs.launch import revive
 from meshwb.workbench.jobs.outputs import check_out_folder, copy_out
-from meshwb.workbench.jobs.planning import Plan, entries_of, make_plan, references
+from meshwb.workbench.jobs.planning import Plan, entries_of, references
 from meshwb.workbench.jobs.queue import (
     RUNNABLE,
     Run,
@@ -129,12 +128,6 @@ def submit(workspace: Workspace, plan: Plan) -> list[int]:
         ids = [enqueue(workspace, database, spec, plan.entries) for spec in plan.specs]
     revive(workspace)
     return ids
-
-
-def evaluate(workspace: Workspace, run_id: int, victim: str) -> int:
-    """Queue a victim's judgement of a run's meshes, under the conditions of their attack."""
-    draft = Draft(kind="evaluate", values={"run": str(run_id), "victim": victim})
-    return submit(workspace, make_plan(workspace, draft))[0]
 
 
 def prepare(workspace: Workspace, meshes: Sequence[str], settings: PrepareSettings) -> int:

@@ -39,7 +39,7 @@ ARGUMENTS = {"train": "architecture", "evaluate": "run"}
 """The field that follows the command with no flag."""
 BASIC = frozenset(
     {"victim", "attack", "preset", "target", "seed", "steps", "run"}
-    | {"defense", "robust", "transform", "scan", "imitator", "like"}
+    | {"defense", "robust", "transform", "scan", "imitator", "like", "real_scan"}
     | {"name", "architecture", "data", "test_data", "epochs", "queries"}
 )
 NEVER_SWEPT = frozenset(

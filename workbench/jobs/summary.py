@@ -203,8 +203,8 @@ def axis_hint(likely_ups: Sequence[str | None]) -> str | None:
     return None
 
 
-def differences(first: Run, second: Run) -> dict[str, tuple[str, str]]:
-    """The settings in which two runs differ, as text. One that a run lacks is blank."""
+def differences(*runs: Run) -> dict[str, tuple[str, ...]]:
+    """The settings in which runs differ, as text. One that a run lacks is blank."""
 
     def settings(run: Run) -> dict[str, str]:
         flat = run.spec.flat()
@@ -213,6 +213,6 @@ def differences(first: Run, second: Run) -> dict[str, tuple[str, str]]:
         flat |= {"kind": run.kind, "weights": (run.victim_digest or "")[:12]}
         return {name: as_text(value) for name, value in flat.items()}
 
-    ours, theirs = settings(first), settings(second)
-    pairs = {name: (ours.get(name, ""), theirs.get(name, "")) for name in ours | theirs}
-    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+    each = [settings(run) for run in runs]
+    texts = {name: tuple(other.get(name, "") for other in each) for own in each for name in own}
+    return {name: values for name, values in texts.items() if len(set(values)) > 1}

@@ -9,7 +9,7 @@ from sqlite3 import Connection
 from meshwb.core.data.datasets import Entry
 from meshwb.core.data.names import find_class
 from meshwb.workbench.jobs.actions import enqueue
-from meshwb.workbench.jobs.estimate import estimate_each
+from meshwb.workbench.jobs.estimate import duration, estimate_each
 from meshwb.workbench.jobs.launch import revive
 from meshwb.workbench.jobs.spec import AttackSpec, EvaluateSpec
 from meshwb.workbench.reports.factors import label_of, telling_apart
@@ -66,6 +66,17 @@ def plan_studies(
         timed = (replace(step, seconds=time) for step, time in zip(steps, times, strict=True))
         plans.append(StudyPlan(study, tuple(timed)))
     return plans
+
+
+def size_of(steps: Sequence[Step]) -> str:
+    total, done = sum(len(step.arm.entries) for step in steps), sum(step.done for step in steps)
+    wanted = [step for step in steps if step.to_queue]
+    size = f"{total:,} results: {done:,} done, {sum(step.to_queue for step in wanted):,} to queue"
+    if seconds := sum(step.seconds or 0 for step in wanted):
+        size += f", about {duration(max(seconds, 1))}"
+    if untimed := sum(step.to_queue for step in wanted if step.seconds is None):
+        size += f" (nothing tells the time of {untimed:,} of them)"
+    return size
 
 
 def _title(arm: Arm, named: Sequence[str]) -> str:

@@ -39,6 +39,7 @@ EVERYWHERE = (
     Action("2", "app.go('queue')", "Queue", "jobs"),
     Action("3", "app.go('results')", "Results", "results RUN"),
     Action("4", "app.go('models')", "Models", "models"),
+    Action("5", "app.go('report')", "Report", "report RUN"),
     Action("N", "app.go('attack')", "The attack form, as it was left", "attack MESH"),
     Action("+", "enlarge", "Enlarge each pane in turn", LOOKING),
     Action("S", "sessions", "Switch, start or delete a session", "sessions"),
@@ -84,6 +85,7 @@ VIEW = (
     Action("P", "picture", "Save a PNG from the 3D viewer", "view RUN --screenshot FILE"),
 )
 HEAT_MAP = Action("m", "next_map", "Next heat map", "view RUN --map NAME", "map")
+WALK = Action("o", "next_walk", "Next saved walk, or none", "view RUN --walk N")
 STEP = (
     Action("]", "step(1)", "Next mesh", LOOKING),
     Action("[", "step(-1)", "Previous mesh", LOOKING),
@@ -91,10 +93,11 @@ STEP = (
 OPEN = Action("enter", "open", "Open the run's results", "results RUN", "results")
 CLONE = Action("c", "clone", "Edit a copy of this run", "clone RUN", "clone")
 COPY = Action("y", "copy", "Copy the command for this run", "results RUN")
-COMPARE = Action("d", "compare", "Compare two runs", "diff RUN RUN", "compare")
+COMPARE = Action("d", "compare", "Compare the marked runs", "diff RUN RUN", "compare")
 RETRY = Action("r", "retry", "Retry what failed or stopped", "retry RUN", "retry")
 DELETE = Action("D", "delete", "Delete the run and its results", "delete RUN")
-EXPORT = Action("e", "export", "Export the attacked meshes", "export RUN --out DIR", "export")
+EXPORT = Action("e", "export", "Export: meshes, prints, a bundle", "export RUN --out DIR", "export")
+EVALUATE = Action("E", "evaluate", "Judge again: model, defence, scan", "evaluate RUN")
 BLANK = Action("n", "new_attack", "New attack", "attack MESH")
 
 
@@ -109,6 +112,23 @@ def _form(twin: str) -> tuple[Action, ...]:
         Action("ctrl+r", "reset", "Reset every setting", LOOKING, "reset"),
     )
 
+
+MESHES = (
+    HEAT_MAP,
+    WALK,
+    *VIEW,
+    Action("i", "provenance", "Enlarge threat and provenance", "results RUN", "provenance"),
+    Action("a", "sweep", "Enlarge success against angle", "view RUN --sweep"),
+    *STEP,
+    CLONE,
+    EXPORT,
+    EVALUATE,
+    COPY,
+    RETRY,
+    BLANK,
+    *LISTS,
+    *CAMERA,
+)
 
 PAGES: dict[PageName, tuple[Action, ...]] = {
     "library": (
@@ -147,6 +167,7 @@ PAGES: dict[PageName, tuple[Action, ...]] = {
         *STEP,
         BLANK,
         CLONE,
+        EVALUATE,
         COMPARE,
         COPY,
         DELETE,
@@ -160,11 +181,13 @@ PAGES: dict[PageName, tuple[Action, ...]] = {
         OPEN,
         MARKS[0],
         COMPARE,
-        CLONE,
-        Action("E", "evaluate", "Judge again with another model", "evaluate RUN --victim V"),
+        Action("R", "report", "Report on the marked runs", "report RUN", "report"),
         EXPORT,
         *VIEW,
+        CLONE,
+        EVALUATE,
         HEAT_MAP,
+        WALK,
         COPY,
         RETRY,
         DELETE,
@@ -176,6 +199,7 @@ PAGES: dict[PageName, tuple[Action, ...]] = {
     "models": (
         Action("n enter", "new_attack", "Attack this model", "attack MESH --victim V", "attack"),
         Action("t", "app.go('train')", "Train a new model", "train ARCHITECTURE", "train"),
+        Action("i", "imitate", "Train an imitator of it", "imitate --victim V", "imitate"),
         Action(
             "m", "use", "Show its predictions in the library", "predict MESH --victim V", "predict"
         ),
@@ -183,23 +207,32 @@ PAGES: dict[PageName, tuple[Action, ...]] = {
         Action("D", "remove", "Delete this model", "models remove NAME"),
         *LISTS,
     ),
-    "attack": _form("attack MESH"),
-    "train": _form("train ARCHITECTURE"),
-    "result": (
-        HEAT_MAP,
-        *VIEW,
-        Action("i", "provenance", "Enlarge the provenance", "results RUN", "provenance"),
-        *STEP,
-        CLONE,
-        EXPORT,
-        COPY,
-        RETRY,
+    "report": (
+        Action("enter", "open", "Open this cell's meshes", "results RUN", "meshes"),
+        Action("right l", "column(1)", "Next column", LOOKING),
+        Action("left h", "column(-1)", "Previous column", LOOKING),
+        Action("s", "topic", "Choose the runs, or a study", "report STUDY", "study"),
+        Action("r", "queue_study", "Run what the study lacks", "study STUDY", "run"),
+        Action("]", "step(1)", "Next table", LOOKING, "table"),
+        Action("[", "step(-1)", "Previous table", LOOKING),
+        Action("f", "next_figure", "Next figure", LOOKING, "figure"),
+        Action("t", "next_terms", "More panels, where not all fit", LOOKING),
+        Action("e", "export", "Export tables and figures", "report RUN --out PATH", "export"),
+        Action("y", "copy", "Copy this report's command", "report RUN", "copy"),
         BLANK,
         *LISTS,
-        *CAMERA,
     ),
+    "attack": _form("attack MESH"),
+    "evaluate": _form("evaluate RUN"),
+    "train": _form("train ARCHITECTURE"),
+    "imitate": _form("imitate --victim V"),
+    "result": MESHES,
+    "cell": MESHES,
     "compare": (
         HEAT_MAP,
+        WALK,
+        *VIEW,
+        Action("f", "figures", "Enlarge the settings and figures", "diff RUN RUN", "figures"),
         *STEP,
         Action("y", "copy", "Copy this comparison's command", "diff RUN RUN"),
         BLANK,

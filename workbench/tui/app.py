@@ -34,9 +34,13 @@ PAGE_CLASSES: dict[PageName, str] = {
     "queue": "queue:QueuePage",
     "results": "results:ResultsPage",
     "models": "models:ModelsPage",
+    "report": "report:ReportPage",
     "attack": "new_run:AttackPage",
+    "evaluate": "new_run:EvaluatePage",
     "train": "new_run:TrainPage",
+    "imitate": "new_run:ImitatePage",
     "result": "result:ResultPage",
+    "cell": "cell:CellPage",
     "compare": "compare:ComparePage",
 }
 """Imported on first use, so that the first frame waits for one page only."""

@@ -19,6 +19,7 @@ SIGNS = {
     "fooled": ("✓", "good"),
     "not fooled": ("✗", "warn"),
     "misclassified": ("~", "muted"),
+    "skipped": ("-", "muted"),
     "refused": ("!", "bad"),
     "failed": ("!", "bad"),
 }
@@ -39,7 +40,7 @@ def chamfer_cell(item: Item | None) -> Cell:
 
 
 def _progress(run: Run) -> Cell:
-    if run.kind == "train":
+    if run.model:
         return BLANK
     counts = f"{run.done}/{run.total}"
     if run.finished:
@@ -89,10 +90,23 @@ RUN_COLUMNS: tuple[Column[Run], ...] = (
     Column("Trouble", _note, optional=2),
 )
 
+
+def _agreement(card: Card) -> Cell:
+    fit = card.imitates
+    return number_cell(fit.agreed / fit.asked if fit and fit.asked else None, ".1%")
+
+
+def _queries(card: Card) -> Cell:
+    return number_cell(card.imitates.queries if card.imitates else None)
+
+
 MODEL_COLUMNS: tuple[Column[Card], ...] = (
     Column("Model", lambda card: Cell(card.name)),
-    Column("Network", lambda card: Cell(card.architecture)),
-    Column("Classes", lambda card: number_cell(len(card.classes)), right=True),
-    Column("Points", lambda card: number_cell(card.points), right=True, optional=1),
+    Column("Network", lambda card: Cell(card.architecture), optional=2),
+    Column("Size", lambda card: Cell(card.size, "muted"), optional=3),
+    Column("Input", lambda card: Cell(card.takes), optional=1),
+    Column("Classes", lambda card: number_cell(len(card.classes)), right=True, optional=4),
     Column("Accuracy", lambda card: number_cell(card.accuracy, ".1%"), right=True),
+    Column("Agreement", _agreement, right=True),
+    Column("Queries", _queries, right=True),
 )

@@ -4,16 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from rich.text import Text
 
 from meshwb.core.data.files import read_mesh
-from meshwb.core.geometry.mesh import Floats, Mesh
+from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 from meshwb.core.geometry.preparation import to_z_up
 from meshwb.workbench.tui.drawing.meshes import Figure
 from meshwb.workbench.tui.widgets.mesh_view import Scene
-from meshwb.workbench.viewer.heat import fitted_scale
+from meshwb.workbench.viewer.heat import find_map, fitted_scale, map_names, values_of
+from meshwb.workbench.viewer.request import NO_MAP, WALKS
+from meshwb.workbench.viewer.walks import edges_of
 from meshwb.workbench.workspace.results import (
     RESULT,
     Result,
@@ -23,8 +26,6 @@ from meshwb.workbench.workspace.results import (
 )
 from meshwb.workbench.workspace.store import file_stamp
 
-NO_MAP = "none"
-
 
 @dataclass(frozen=True)
 class Pair:
@@ -33,11 +34,21 @@ class Pair:
     clean: Mesh
     attacked: Mesh
     maps: Mapping[str, Floats]
+    walks: Sequence[Indices] = ()
+    searched: Floats | None = None
+    """(n, 2) as in `Arrays`."""
 
 
 def files_scene(paths: Sequence[Path]) -> Scene:
     captions = [Text(path.stem, "muted") for path in paths] if len(paths) > 1 else []
     return Scene([Figure(read_mesh(path)) for path in paths], captions)
+
+
+class Shading(NamedTuple):
+    """What is drawn on attacked meshes."""
+
+    heat_map: str
+    walk: int = 0
 
 
 def read_pair(folder: Path) -> tuple[Result, Pair]:
@@ -46,21 +57,30 @@ def read_pair(folder: Path) -> tuple[Result, Pair]:
 
 @lru_cache(maxsize=12)
 def _read_pair(folder: Path, stamp: str | None) -> tuple[Result, Pair]:
-    result = read_result(folder)
+    result, arrays = read_result(folder), read_arrays(folder)
     clean, attacked = (to_z_up(mesh, result.up) for mesh in read_meshes(folder))
-    return result, Pair(clean, attacked, read_arrays(folder).maps)
+    walks = list(arrays.paths.get(WALKS, ()))
+    return result, Pair(clean, attacked, arrays.maps, walks, arrays.searched)
 
 
-def heat_scene(pairs: Sequence[Pair], heat_map: str, captions: Sequence[Text] = ()) -> Scene:
-    """The attacked meshes under one heat scale; plain, if any of them lacks the map."""
-    figures = [Figure(pair.attacked) for pair in pairs]
-    offered = [name for name in pairs[0].maps if all(name in pair.maps for pair in pairs)]
-    if heat_map not in offered:
-        return Scene(figures, captions, maps=offered)
-    sizes = [np.nan_to_num(np.abs(pair.maps[heat_map])) for pair in pairs]
-    high = fitted_scale(heat_map, np.concatenate(sizes), "").high
-    figures = [replace(one, heat=size / high) for one, size in zip(figures, sizes, strict=True)]
-    return Scene(figures, captions, (heat_map, high), offered)
+def heat_scene(pairs: Sequence[Pair], shading: Shading, captions: Sequence[Text] = ()) -> Scene:
+    """The attacked meshes under one heat scale. One that lacks the map is plain."""
+    offered, walks = map_names(pair.maps for pair in pairs), max(len(p.walks) for p in pairs)
+    walk = shading.walk if 0 < shading.walk <= walks else 0
+    figures = [
+        Figure(pair.attacked, walk=edges_of(pair.walks[walk - 1], pair.attacked))
+        if 0 < walk <= len(pair.walks)
+        else Figure(pair.attacked)
+        for pair in pairs
+    ]
+    scale = None
+    if name := find_map(shading.heat_map, offered):
+        values = enumerate(values_of(pair.maps, name) for pair in pairs)
+        sizes = {at: np.nan_to_num(np.abs(own)) for at, own in values if own is not None}
+        scale = name, fitted_scale(name, np.concatenate(list(sizes.values())), "").high
+        for at, size in sizes.items():
+            figures[at] = replace(figures[at], heat=size / scale[1])
+    return Scene(figures, captions, scale, offered, walks, walk)
 
 
 def with_clean(scene: Scene, clean: Mesh, caption: Text) -> Scene:
@@ -74,4 +94,5 @@ def with_clean(scene: Scene, clean: Mesh, caption: Text) -> Scene:
 def next_map(scene: Scene | str, current: str) -> str:
     """Each map that the scene has, in turn, and then the plain surface."""
     turns = [*scene.maps, NO_MAP] if isinstance(scene, Scene) else [current]
-    return turns[(turns.index(current) + 1) % len(turns) if current in turns else 0]
+    shown = find_map(current, turns)
+    return turns[(turns.index(shown) + 1) % len(turns) if shown else 0]

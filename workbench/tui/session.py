@@ -1,16 +1,18 @@
 """All that the interface remembers between visits."""
 
+import shlex
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from meshwb.workbench.jobs.fields import Kind
 from meshwb.workbench.jobs.forms import Draft
 from meshwb.workbench.viewer.raster import Camera
 from meshwb.workbench.workspace.victims import DEFAULT_VICTIM
 
-Tab = Literal["library", "queue", "results", "models"]
-PageName = Tab | Literal["attack", "train", "result", "compare"]
+Tab = Literal["library", "queue", "results", "models", "report"]
+PageName = Tab | Kind | Literal["result", "compare", "cell"]
 
 
 class TableState(BaseModel):
@@ -21,6 +23,31 @@ class TableState(BaseModel):
     wanted: str | None = None
     """A row to put the cursor on as soon as it is listed."""
     marks: frozenset[str] = frozenset()
+    column: int = 0
+    """Where the cursor stands on a cell, and not on a whole row."""
+
+
+@dataclass(frozen=True)
+class Topic:
+    """What a report is on: a study, or else these runs, or else all runs."""
+
+    runs: tuple[int, ...] = ()
+    study: str = ""
+    quick: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        return [self.study] if self.study else [*map(str, self.runs)] or ["all"]
+
+    def command(self, verb: str = "report") -> str:
+        return shlex.join(["meshwb", verb, *self.names, *["--quick"] * self.quick])
+
+
+@dataclass(frozen=True)
+class CellPlace:
+    table: int = 0
+    row: int = 0
+    column: int = 0
 
 
 class Session(BaseModel):
@@ -37,12 +64,18 @@ class Session(BaseModel):
     victim: str = DEFAULT_VICTIM
     """Whose predictions the library shows."""
     heat_map: str = "displacement"
+    walk: int = 0
+    """The saved walk that is drawn, from 1. With 0, none is."""
     log_scale: bool = False
     drafts: dict[str, Draft] = {}
     fields: dict[str, str] = {}
     """For each form, the field being edited."""
     inspected: int = 0
-    compared: tuple[int, int] = (0, 0)
+    compared: tuple[int, ...] = Field(default=(0, 0), min_length=2)
+    topic: Topic = Topic()
+    cell: CellPlace = CellPlace()
+    """The report's table that is on show, and the cell of it that was opened last."""
+    figure: int = 0
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> "Session":
@@ -55,6 +88,15 @@ class Session(BaseModel):
 
     def table(self, name: str) -> TableState:
         return self.tables.setdefault(name, TableState())
+
+    def fresh_table(self, name: str) -> TableState:
+        self.tables[name] = TableState()
+        return self.tables[name]
+
+    def report_on(self, topic: Topic) -> None:
+        if topic != self.topic:
+            self.topic, self.cell, self.figure = topic, CellPlace(), 0
+            self.fresh_table("report")
 
     def draft(self, kind: Kind) -> Draft:
         return self.drafts.setdefault(kind, Draft(kind=kind))

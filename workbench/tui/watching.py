@@ -1,7 +1,7 @@
 """What the queue page shows of a run: one mesh's curves and shape, live or saved, and the log."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from meshwb.core.evaluation.maps import Changes
 from meshwb.workbench.jobs.queue import Item, list_items
 from meshwb.workbench.tui.drawing.curves import Curve, Plot
-from meshwb.workbench.tui.scenes import Pair, heat_scene, read_pair
+from meshwb.workbench.tui.scenes import Pair, Shading, heat_scene, read_pair
 from meshwb.workbench.tui.themes import SERIES
 from meshwb.workbench.tui.widgets.mesh_view import Scene
 from meshwb.workbench.workspace.live import Live, read_live, read_log
@@ -64,10 +64,10 @@ def _scene(followed: Live | Item | None) -> Scene | None:
     if isinstance(followed, Live) and followed.meshes:
         pair = Pair(*followed.meshes, {"displacement": Changes(*followed.meshes).shift})
     elif isinstance(followed, Item) and followed.folder:
-        pair = read_pair(followed.folder)[1]
+        pair = replace(read_pair(followed.folder)[1], walks=())
     else:
         return None
-    return heat_scene([pair], "displacement")
+    return heat_scene([pair], Shading("displacement"))
 
 
 def read_watch(workspace: Workspace, run: int, mesh: str | None, overlaid: Sequence[int]) -> Watch:

@@ -9,7 +9,7 @@ from meshwb.workbench.viewer.request import REFUSED, STARTED, Request
 
 
 def serve(request: Request) -> None:
-    gallery = Gallery(request.source, request.look.up)
+    gallery = Gallery(request.source, request.look.up, request.beside)
     place = gallery.find(request.mesh)
     gallery.check(place, request.look)
 

@@ -1,29 +1,70 @@
 """The words that go with a result, wherever it is shown. Importing this is quick."""
 
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from meshwb.core.attacks.recipes import DEFAULT_PRESET
+from meshwb.core.evaluation.physical import Deviation
 from meshwb.core.evaluation.verdict import Distortion, figure
+from meshwb.models.cards import SUFFIX
 from meshwb.workbench.workspace.results import Result
 
 if TYPE_CHECKING:
     from meshwb.workbench.viewer.exhibit import Exhibit
 
-COSTS = ("chamfer", "curvature", "stretch", "bend", "max_shift", "crossings")
+COSTS = ("chamfer", "curvature", "stretch", "bend", "l2", "max_shift", "crossings")
 
 
-def headings(exhibit: "Exhibit", morph: float) -> list[tuple[str, str]]:
-    """A title and a second line for each mesh. Only the mesh that was judged gets a class."""
-    clean, result = exhibit.clean, exhibit.result
-    if result is None:
-        return [(exhibit.name, f"{len(clean.vertices):,} vertices, {len(clean.faces):,} triangles")]
-    title = "Clean, remeshed" if result.remeshed else "Clean"
-    before = (title, f"{result.clean_prediction} {max(result.clean_probabilities):.0%}")
-    if morph == 1:
-        return [
-            before,
-            ("Attacked", f"{result.prediction} {max(result.verdict.probabilities):.0%}"),
-        ]
-    return [before, ("Exaggerated" if morph > 1 else "Morphed", f"{morph:.3g} x the displacement")]
+def headings(exhibits: Sequence["Exhibit"], morph: float) -> list[tuple[str, str]]:
+    """A title and a second line for the clean mesh, and for each attacked one.
+
+    Only a mesh that was judged gets a class.
+    """
+    first, results = exhibits[0], [exhibit.result for exhibit in exhibits if exhibit.result]
+    if not results:
+        sizes = f"{len(first.clean.vertices):,} vertices, {len(first.clean.faces):,} triangles"
+        return [(first.name, sizes)]
+    called = ", ".join(dict.fromkeys(result.clean_prediction for result in results))
+    called += "" if results[1:] else f" {max(results[0].clean_probabilities):.0%}"
+    found = [("Clean, remeshed" if results[0].remeshed else "Clean", called)]
+    for exhibit, result, run in zip(exhibits, results, run_titles(results), strict=True):
+        if morph == 1 or exhibit.rebuilt:
+            title = (run if results[1:] else "Attacked") + ", rebuilt" * exhibit.rebuilt
+            found.append((title, f"{result.prediction} {max(result.verdict.probabilities):.0%}"))
+        else:
+            title = run if results[1:] else "Exaggerated" if morph > 1 else "Morphed"
+            found.append((title, f"{morph:.3g} x the displacement"))
+    return found
+
+
+def run_titles(results: Sequence[Result]) -> list[str]:
+    """What tells results of one mesh apart: victim, attack or conditions, and else their runs."""
+    traits = [_traits(result) for result in results]
+    titles = [""] * len(results)
+    for trait in zip(*traits, strict=True):
+        if len(set(trait)) > 1 and len(set(titles)) < len(titles):
+            titles = [", ".join(filter(None, pair)) for pair in zip(titles, trait, strict=True)]
+    return [title or own[1] for title, own in zip(titles, traits, strict=True)]
+
+
+def _traits(result: Result) -> tuple[str, ...]:
+    """Victim, attack, conditions and run."""
+    made, threat = result.provenance.attack or result.provenance, result.threat
+    preset = made.spec.get("preset", DEFAULT_PRESET)
+    attack = made.spec.get("attack", "") + f"/{preset}" * (preset != DEFAULT_PRESET)
+    judged = [*threat.judged.words(), *["real scan"] * threat.real_scan] if threat else []
+    return (
+        _bare(result.provenance.victim),
+        " ".join(filter(None, [attack, threat.robust if threat else None])),
+        " ".join(judged),
+        f"run {result.provenance.run}",
+    )
+
+
+def _bare(model: str) -> str:
+    """Without its folders, which would name the author of a blind submission."""
+    return Path(model).name.removesuffix(SUFFIX)
 
 
 def verdict(result: Result) -> tuple[str, str]:
@@ -50,3 +91,75 @@ def costs(result: Result) -> list[tuple[str, str]]:
         )
         for name, value in zip(COSTS, values, strict=True)
     ]
+
+
+def tally(result: Result) -> str:
+    """The verdict in a few words."""
+    draws = f"{result.verdict.hits}/{result.verdict.draws}"
+    return verdict(result)[0] + f" {draws}" * (result.outcome != "misclassified")
+
+
+def headline_costs(result: Result) -> str:
+    cost = result.verdict.distortion
+    return f"L2 {figure(cost.l2, '.2g')}, Chamfer {cost.chamfer:.2g}"
+
+
+def threat_line(result: Result) -> str:
+    """The threat model in one line, with what could mislead first. `threat_rows` has it in full."""
+    if (threat := result.threat) is None:
+        return ""
+    judged, seen, parts = threat.judged, threat.seen, []
+    if judged.defense:
+        parts.append(f"{judged.words()[-1]}: {'adaptive' if threat.adaptive else 'replayed'}")
+    if threat.real_scan or judged.scan is not None:
+        kind = "real" if threat.real_scan else "simulated"
+        parts.append(f"{kind} scan" + " (not optimised for)" * (seen.scan is None))
+    if judged.transform:
+        how = threat.robust if seen.transform == judged.transform else "not optimised for"
+        parts.append(f"simulated {judged.transform} ({how})")
+    if threat.transferred_from:
+        parts.append(f"transferred from {_bare(threat.transferred_from)}")
+    parts.append(f"{threat.knowledge} {threat.attack}")
+    if threat.imitator:
+        parts[-1] += f" through {_bare(threat.imitator)}"
+    if queries := result.verdict.queries:
+        parts.append(f"{queries:,} queries")
+    return " · ".join(parts)
+
+
+def threat_rows(result: Result) -> list[tuple[str, str]]:
+    goal = "targeted" if result.target else "untargeted"
+    return result.threat.rows(goal, result.verdict.queries) if result.threat else []
+
+
+def other_verdicts(result: Result) -> Iterator[tuple[str, str]]:
+    """Titles and texts: the clean mesh under the conditions, the points, and the sweep."""
+    if baseline := result.verdict.baseline:
+        yield "Clean mesh", f"right in {baseline.accuracy:.0%} of draws under the conditions"
+    if points := result.verdict.as_points:
+        yield "As points", f"{points.hits}/{points.draws} draws"
+    if sweep := result.sweep:
+        yield "Sweep", f"{sum(sweep.hits)}/{len(sweep.hits)} transformations"
+        worst = f"{sweep.worst_hits}/{sweep.worst_draws} draws"
+        yield "Worst case", f"{worst}, at {sweep.axis} = {sweep.worst_position:g}"
+
+
+def deviation_rows(result: Result) -> Iterator[tuple[str, str]]:
+    for name, value in result.deviation or ():
+        text = f"{value:.3g}" if isinstance(value, float) else str(value)
+        yield Deviation.model_fields[name].title or name, text
+
+
+def remarks(result: Result) -> list[str]:
+    """Lines to stand under a picture. They hold no path."""
+    lines = [threat_line(result)]
+    if points := result.verdict.as_points:
+        lines.append(
+            f"As points, before the mesh was rebuilt: {points.hits} of {points.draws} draws"
+        )
+    if scan := result.deviation:
+        lines.append(
+            f"The scan covers {scan.coverage:.0%}, and deviates by {scan.rms:.2g} RMS; "
+            f"95% of it lies within {scan.p95:.2g}"
+        )
+    return [line for line in lines if line]

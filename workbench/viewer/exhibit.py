@@ -1,7 +1,8 @@
 """One result or mesh file, made ready to draw: upright, and in the unit ball."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import igl
@@ -11,6 +12,8 @@ from meshwb.core.data.files import read_mesh
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 from meshwb.core.geometry.preparation import UpAxis, to_z_up
+from meshwb.workbench.viewer.request import WALKS
+from meshwb.workbench.viewer.walks import edges_of, steps_of
 from meshwb.workbench.workspace.results import (
     ARRAYS,
     Arrays,
@@ -36,8 +39,20 @@ class Overlay:
     """(N, 3) how far each has come from the clean mesh."""
     sizes: Floats | None = None
     """(N,) from 0 to 1, where some points matter more than others."""
-    lines: Indices | None = None
-    """(L, 2) pairs of positions."""
+    paths: Sequence[Indices] = ()
+    """For each path, (L, 2) the pairs of positions that it joins."""
+
+    @property
+    def lines(self) -> Indices:
+        """(L, 2) those of all paths, each once."""
+        return np.unique(np.concatenate(self.paths), axis=0)
+
+    def narrowed(self, path: int) -> "Overlay":
+        """Only this path, counted from 1. With any other number, or no paths, all of it."""
+        if not 0 < path <= len(self.paths):
+            return self
+        title = f"number {path} of {self.title}"
+        return _along(title, self.positions, self.shifts, self.paths[path - 1 : path])
 
 
 @dataclass(frozen=True)
@@ -50,10 +65,17 @@ class Exhibit:
     result: Result | None = None
     maps: Mapping[str, Floats] = field(default_factory=dict)
     overlays: Mapping[str, Overlay] = field(default_factory=dict)
+    searched: Floats | None = None
+    """(n, 2) as in `Arrays`."""
+
+    @cached_property
+    def rebuilt(self) -> bool:
+        """Whether the attacked mesh has other faces, and so no way from the clean one."""
+        return not self.clean.matches(self.attacked)
 
     def morphed(self, morph: float) -> Floats:
-        """(V, 3) the vertices, this far along the way from clean to attacked."""
-        return self.clean.vertices + morph * (self.attacked.vertices - self.clean.vertices)
+        """(V, 3) the attacked mesh's vertices, this far along the way from the clean one."""
+        return self.attacked.vertices + (morph - 1) * _shifts(self.clean, self.attacked)
 
 
 def mesh_exhibit(path: Path, up: UpAxis | None) -> Exhibit:
@@ -67,25 +89,40 @@ def mesh_exhibit(path: Path, up: UpAxis | None) -> Exhibit:
 def result_exhibit(folder: Path, up: UpAxis | None) -> Exhibit:
     result, arrays = read_result(folder), read_arrays(folder)
     saved_clean, saved_attacked = read_meshes(folder)
-    if not _fits(arrays, len(saved_clean.vertices)):
+    if not _fits(arrays, len(saved_attacked.vertices)):
         raise InputError(folder / ARRAYS, "is damaged: it does not fit the meshes beside it")
-    clean, attacked, cloud = (
-        to_z_up(mesh.in_unit_ball(of=saved_clean), up or result.up)
-        for mesh in (saved_clean, saved_attacked, Mesh(arrays.points, NO_FACES))
-    )
+
+    def upright(mesh: Mesh) -> Mesh:
+        return to_z_up(mesh.in_unit_ball(of=saved_clean), up or result.up)
+
+    clean, attacked = upright(saved_clean), upright(saved_attacked)
+    shifts, points = _shifts(clean, attacked), upright(Mesh(arrays.points, NO_FACES)).vertices
     maps = {name: np.asarray(values, np.float64) for name, values in arrays.maps.items()}
-    overlays = _points(clean, attacked, cloud.vertices, arrays.influence)
+    overlays = _points(attacked, shifts, points, arrays.influence)
+    if arrays.cloud is not None:
+        cloud = upright(Mesh(arrays.cloud, NO_FACES)).vertices
+        overlays["cloud"] = Overlay(f"{len(cloud):,} attacked points", cloud, np.zeros_like(cloud))
     for name, paths in arrays.paths.items():
-        if paths.size:
-            overlays[name] = _paths(clean, attacked, name, paths)
-    return Exhibit(result.name, clean, attacked, result, maps, overlays)
+        lines = [edges_of(path, attacked) if name == WALKS else steps_of(path) for path in paths]
+        if any(map(len, lines)):
+            overlays[name] = _along(f"{len(paths):,} {name}", attacked.vertices, shifts, lines)
+    return Exhibit(result.name, clean, attacked, result, maps, overlays, arrays.searched)
+
+
+def _shifts(clean: Mesh, attacked: Mesh) -> Floats:
+    """(V, 3) how far each attacked vertex has come; zero if the mesh was rebuilt."""
+    return attacked.vertices - (clean if clean.matches(attacked) else attacked).vertices
 
 
 def _fits(arrays: Arrays, vertices: int) -> bool:
     """Polyscope trusts the sizes and indices that it is given."""
+    tables = [
+        (rows, n) for rows, n in ((arrays.cloud, 3), (arrays.searched, 2)) if rows is not None
+    ]
     numbers = (arrays.points, arrays.influence, *arrays.maps.values())
     return (
         all(array.dtype.kind in "biuf" for array in numbers)
+        and all(rows.dtype.kind == "f" and rows.shape[1:] == (n,) for rows, n in tables)
         and arrays.points.shape == (arrays.influence.size, 3)
         and arrays.influence.ndim == 1
         and all(values.shape == (vertices,) for values in arrays.maps.values())
@@ -98,13 +135,12 @@ def _fits(arrays: Arrays, vertices: int) -> bool:
     )
 
 
-def _points(clean: Mesh, attacked: Mesh, points: Floats, influence: Floats) -> dict[str, Overlay]:
+def _points(mesh: Mesh, moved: Floats, points: Floats, influence: Floats) -> dict[str, Overlay]:
     if not len(points):
         return {}
-    faces = clean.faces[igl.point_mesh_squared_distance(points, attacked.vertices, clean.faces)[1]]
-    weights = igl.barycentric_coordinates(points, *attacked.vertices[faces.T])
-    corner_shifts = attacked.vertices[faces] - clean.vertices[faces]
-    shifts = np.einsum("nk,nkx->nx", np.nan_to_num(weights), corner_shifts)
+    faces = mesh.faces[igl.point_mesh_squared_distance(points, mesh.vertices, mesh.faces)[1]]
+    weights = igl.barycentric_coordinates(points, *mesh.vertices[faces.T])
+    shifts = np.einsum("nk,nkx->nx", np.nan_to_num(weights), moved[faces])
     overlays = {"sampled": Overlay(f"{len(points):,} sampled points", points, shifts)}
     if influence.any():
         order = np.argsort(-influence)
@@ -115,10 +151,7 @@ def _points(clean: Mesh, attacked: Mesh, points: Floats, influence: Floats) -> d
     return overlays
 
 
-def _paths(clean: Mesh, attacked: Mesh, name: str, paths: Indices) -> Overlay:
-    visited, places = np.unique(paths, return_inverse=True)
-    steps = np.stack([places[:, :-1].ravel(), places[:, 1:].ravel()], axis=1)
-    lines = np.unique(np.sort(steps[steps[:, 0] != steps[:, 1]]), axis=0)
-    positions = attacked.vertices[visited]
-    shifts = positions - clean.vertices[visited]
-    return Overlay(f"{name} ({len(paths):,})", positions, shifts, lines=lines)
+def _along(title: str, positions: Floats, shifts: Floats, paths: Sequence[Indices]) -> Overlay:
+    visited = np.unique(np.concatenate(paths))
+    renumbered = [np.searchsorted(visited, lines) for lines in paths]
+    return Overlay(title, positions[visited], shifts[visited], paths=renumbered)

@@ -1,5 +1,6 @@
 """The exhibits that the viewer can step through, and the colour scales that they share."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -10,9 +11,9 @@ from meshwb.core.data.names import suggestion
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.mesh import Floats
 from meshwb.core.geometry.preparation import UpAxis
-from meshwb.workbench.viewer.exhibit import Exhibit, mesh_exhibit, result_exhibit
-from meshwb.workbench.viewer.folders import place_of, results_in
-from meshwb.workbench.viewer.heat import Scale, fitted_scale
+from meshwb.workbench.viewer.exhibit import Exhibit, Overlay, mesh_exhibit, result_exhibit
+from meshwb.workbench.viewer.folders import place_of, shared_results
+from meshwb.workbench.viewer.heat import Scale, find_map, fitted_scale, map_names, values_of
 from meshwb.workbench.viewer.request import NO_MAP, Look
 
 SCALE_RESULTS = 24
@@ -21,53 +22,81 @@ SCALE_VERTICES = 200_000
 
 
 class Gallery:
-    """Exhibits are read only when they are wanted."""
+    """Each place holds one mesh, with an exhibit for each run. They are read only when wanted."""
 
-    def __init__(self, source: Path, up: UpAxis | None = None) -> None:
-        self.source, self._up = source, up
-        self._paths = results_in(source) if source.is_dir() else [source]
-        self.names = [path.absolute().name for path in self._paths]
-        self.exhibit = lru_cache(maxsize=4)(self._read)
+    def __init__(self, source: Path, up: UpAxis | None = None, beside: Sequence[Path] = ()) -> None:
+        self.source, self.beside, self._up = source, tuple(beside), up
+        self._paths = shared_results([source, *beside])
+        self.names = list(self._paths)
+        self.exhibits = lru_cache(maxsize=4)(self._read)
 
     def find(self, mesh: str | None) -> int:
         return place_of(mesh, self.names) if mesh else 0
 
     def check(self, place: int, look: Look) -> None:
-        """Refuse a look that names what this exhibit lacks."""
-        exhibit = self.exhibit(place)
-        wanted = [("overlay", name, [*exhibit.overlays]) for name in look.overlays]
-        wanted += [("map", look.heat_map, [*exhibit.maps, NO_MAP])] if exhibit.result else []
+        """Refuse a look that names what all of this place's exhibits lack."""
+        exhibits, title = self.exhibits(place), self.names[place]
+        overlays, maps = overlays_of(exhibits), [*maps_of(exhibits), NO_MAP]
+        wanted = [("overlay", name, [*overlays]) for name in look.overlays]
+        if exhibits[0].result:
+            wanted.append(("map", find_map(look.heat_map, maps) or look.heat_map, maps))
         for kind, name, known in wanted:
             if name not in known:
                 advice = f"; {suggestion(name, known)}" if known else ""
-                raise InputError(f"{kind} '{name}'", f"{exhibit.name} has none so named{advice}")
+                raise InputError(f"{kind} '{name}'", f"{title} has none so named{advice}")
+        if look.walk > (saved := most_paths(exhibits)):
+            raise InputError(f"walk {look.walk}", f"{title} has {saved} saved")
 
     def scale(self, place: int, look: Look) -> Scale | None:
-        """What the colours of this exhibit stand for; None where no map is shown."""
-        own = self.exhibit(place).maps.get(name := look.heat_map)
-        if own is None:
+        """What the colours of this place's exhibits stand for; None where no map is shown."""
+        exhibits = self.exhibits(place)
+        if (name := find_map(look.heat_map, maps_of(exhibits))) is None:
             return None
         if look.scale == "run" and len(self.names) > 1 and name in self._pooled:
-            return fitted_scale(name, self._pooled[name], "scale shared by the run")
+            extent = f"scale shared by the run{'s' * bool(self.beside)}"
+            return fitted_scale(name, self._pooled[name], extent)
+        own = _joined(exhibits, name)
         if isinstance(look.scale, float):
             return Scale(name, -look.scale if (own < 0).any() else 0.0, look.scale, "fixed scale")
         return fitted_scale(name, own, "scale of this mesh")
 
-    def _read(self, place: int) -> Exhibit:
-        path = self._paths[place]
-        return (result_exhibit if path.is_dir() else mesh_exhibit)(path, self._up)
+    def _read(self, place: int) -> list[Exhibit]:
+        paths = self._paths[self.names[place]]
+        exhibits = [(result_exhibit if p.is_dir() else mesh_exhibit)(p, self._up) for p in paths]
+        if len({one.result.provenance.mesh_digest for one in exhibits if one.result}) > 1:
+            raise InputError(self.names[place], "is the name of different meshes in these runs")
+        return exhibits
 
     @cached_property
     def _pooled(self) -> dict[str, Floats]:
         """Each map's values on results spread evenly over the run."""
-        pooled: dict[str, list[Floats]] = {}
-        vertices, count = 0, len(self.names)
+        read: list[Exhibit] = []
+        count = len(self.names)
         for place in np.linspace(0, count - 1, min(count, SCALE_RESULTS)).round().astype(int):
             with suppress(InputError):  # a damaged result is reported when it is opened
-                exhibit = self.exhibit(int(place))
-                vertices += len(exhibit.clean.vertices)
-                for name, values in exhibit.maps.items():
-                    pooled.setdefault(name, []).append(values)
-            if vertices > SCALE_VERTICES:
+                read += self.exhibits(int(place))
+            if sum(len(exhibit.attacked.vertices) for exhibit in read) > SCALE_VERTICES:
                 break
-        return {name: np.concatenate(parts) for name, parts in pooled.items()}
+        return {name: _joined(read, name) for name in maps_of(read)}
+
+
+def maps_of(exhibits: Sequence[Exhibit]) -> list[str]:
+    return map_names(exhibit.maps for exhibit in exhibits)
+
+
+def overlays_of(exhibits: Sequence[Exhibit], walk: int = 0) -> dict[str, Overlay]:
+    """Of each name, the first exhibit's that has one."""
+    found: dict[str, Overlay] = {}
+    for exhibit in exhibits:
+        for name, overlay in exhibit.overlays.items():
+            found.setdefault(name, overlay.narrowed(walk))
+    return found
+
+
+def most_paths(exhibits: Sequence[Exhibit]) -> int:
+    return max((len(overlay.paths) for overlay in overlays_of(exhibits).values()), default=0)
+
+
+def _joined(exhibits: Sequence[Exhibit], name: str) -> Floats:
+    parts = (values_of(exhibit.maps, name) for exhibit in exhibits)
+    return np.concatenate([part for part in parts if part is not None])

@@ -1,5 +1,6 @@
 """The colours of heat maps, and what they stand for."""
 
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,14 @@ MEANINGS = {
     "curvature": "change of angle deficit, radians",
     "stretch": "relative change of edge length",
     "bend": "change of dihedral angle, radians",
+    "distance": "from the clean surface, in mesh radii",
+    "gradient": "length of the attack's gradient",
+    "visits": "times that a walk came by",
+    "deviation": "of the real scan, in mesh radii",
+    "scanned": "1 where the real scan has points",
 }
+STAND_INS = {"displacement": "distance", "distance": "displacement"}
+"""A rebuilt mesh has no displacement. Its distance from the clean one is in the same unit."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,24 @@ class Scale:
     def paint(self, values: Floats) -> Floats:
         """(N, 3) colours for values (N,)."""
         return colours(np.nan_to_num((values - self.low) / (self.high - self.low)))
+
+
+def find_map(wanted: str, names: Collection[str]) -> str | None:
+    return next((name for name in (wanted, STAND_INS.get(wanted)) if name in names), None)
+
+
+def values_of(maps: Mapping[str, Floats], wanted: str) -> Floats | None:
+    name = find_map(wanted, maps)
+    return None if name is None else maps[name]
+
+
+def map_names(each_mesh: Iterable[Mapping[str, Floats]]) -> list[str]:
+    """The maps that any of the meshes has, without those that only stand in for another."""
+    names: list[str] = []
+    for maps in sorted(each_mesh, key=lambda maps: "displacement" not in maps):
+        covered = {find_map(name, maps) for name in names}
+        names += [name for name in maps if name not in covered]
+    return names
 
 
 def colours(heat: Floats) -> Floats:

@@ -9,10 +9,11 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from meshwb.core.errors import InputError, MeshwbError
-from meshwb.workbench.viewer.request import REFUSED, STARTED, Look, Request
+from meshwb.workbench.viewer.request import REFUSED, STARTED, Request
 
 WINDOW_PACKAGES = "libx11-6 libopengl0 libglx0 libglx-mesa0 libgl1-mesa-dri"
 FIGURE_PACKAGES = "libx11-6 libopengl0 libegl1 libegl-mesa0 libgl1-mesa-dri"
@@ -24,21 +25,15 @@ def has_display() -> bool:
     return "SSH_CONNECTION" not in os.environ
 
 
-def open_window(source: Path, mesh: str | None = None) -> None:
-    """Show a run's folder or a mesh file, and wait until the window closes."""
-    run_viewer(Request(source=source, mesh=mesh))
-
-
-def write_png(
-    source: Path, out: Path, mesh: str | None = None, heat_map: str = "displacement"
-) -> None:
+def write_png(source: Path, out: Path, mesh: str | None = None) -> None:
     """Draw a figure of a run's result or a mesh file. This needs no display."""
-    run_viewer(Request(source=source, mesh=mesh, look=Look(heat_map=heat_map), figure=out))
+    run_viewer(Request(source=source, mesh=mesh, figure=out))
 
 
-def desktop_command(run_id: int, workspace: Path, mesh: str | None = None) -> str:
-    """The command that opens a run of this machine on the user's own."""
-    words = ["meshwb", "view", f"{getpass.getuser()}@{socket.gethostname()}:{run_id}"]
+def desktop_command(runs: Sequence[int], workspace: Path, mesh: str | None = None) -> str:
+    """The command that opens runs of this machine on the user's own."""
+    host = f"{getpass.getuser()}@{socket.gethostname()}"
+    words = ["meshwb", "view", *(f"{host}:{run}" for run in runs)]
     words += ["--mesh", mesh] if mesh else []
     return shlex.join([*words, "--workspace", str(workspace), "--remote-python", sys.executable])
 

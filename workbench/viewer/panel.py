@@ -1,5 +1,6 @@
-"""The window's controls and captions."""
+"""The window's controls."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,20 +9,19 @@ import polyscope.imgui as gui
 
 from meshwb.workbench.viewer import captions
 from meshwb.workbench.viewer.exhibit import Exhibit
-from meshwb.workbench.viewer.heat import STOPS, Scale, colours
-from meshwb.workbench.viewer.request import LARGEST_MORPH, NO_MAP
+from meshwb.workbench.viewer.gallery import maps_of, overlays_of
+from meshwb.workbench.viewer.heat import STOPS, Scale, colours, find_map
+from meshwb.workbench.viewer.request import LARGEST_MORPH, NO_MAP, WALKS
+from meshwb.workbench.viewer.scenery import GREY, INK, Colour, printable
 from meshwb.workbench.workspace.results import Result
 
 if TYPE_CHECKING:
     from meshwb.workbench.viewer.window import Window
 
-Colour = tuple[float, float, float, float]
-INK, GREY = (0.09, 0.1, 0.13, 1.0), (0.35, 0.37, 0.42, 1.0)
-RULE, VEIL = (0.85, 0.86, 0.88, 1.0), (1.0, 1.0, 1.0, 0.88)
 OUTCOME_COLOURS = {"fooled": (0.75, 0.13, 0.2, 1.0), "not fooled": (0.05, 0.45, 0.3, 1.0)}
 WIDTH = 18
 """In heights of the font, which follows the screen's density."""
-HINTS = {"sampled": " (p)", "decisive": " (d)"}
+HINTS = {"sampled": " (p)", "decisive": " (d)", WALKS: " (o)"}
 
 
 def set_style() -> None:
@@ -46,60 +46,31 @@ def draw(window: "Window") -> float:
     else:
         _text(window.gallery.names[0], INK)
     if window.stage:
-        if result := window.stage.exhibit.result:
-            _verdict(result)
-            _morph(window)
-            _maps(window, window.stage.exhibit)
-        _extras(window, window.stage.exhibit)
+        exhibits = window.stage.exhibits
+        if results := [exhibit.result for exhibit in exhibits if exhibit.result]:
+            _verdicts(results) if results[1:] else _verdict(results[0])
+            if not all(exhibit.rebuilt for exhibit in exhibits):
+                _morph(window)
+            _maps(window, exhibits)
+        _extras(window, exhibits)
     gui.PopItemWidth()
     gui.PopTextWrapPos()
     gui.End()
     return width
 
 
-def draw_headings(exhibit: Exhibit, morph: float, left: float) -> None:
-    """Caption each mesh, in the part of the window to the right of pixel `left`."""
-    (width, height), canvas = gui.GetIO().DisplaySize, gui.GetBackgroundDrawList()
-    headings, line = captions.headings(exhibit, morph), gui.GetFontSize()
-    column = (width - left) / len(headings)
-    canvas.AddRectFilled((left, 0), (width, 4 * line), gui.GetColorU32(VEIL))
-    for place, heading in enumerate(headings):
-        start = left + place * column
-        canvas.AddLine((start, 0), (start, height), gui.GetColorU32(RULE))
-        rows = zip(map(_printable, heading), (0.6, 2.2), (1.5, 1.2), (INK, GREY), strict=True)
-        for text, top, size, colour in rows:
-            at = (start + (column - size * gui.CalcTextSize(text)[0]) / 2, top * line)
-            canvas.AddText(gui.GetFont(), size * line, at, gui.GetColorU32(colour), text)
-
-
-def draw_status(message: str, left: float) -> None:
-    """At the foot of the scene: the message, or else how to use the mouse."""
-    (width, height), canvas = gui.GetIO().DisplaySize, gui.GetBackgroundDrawList()
-    text = _printable(message) or "Drag to turn, right-drag to pan, scroll to zoom"
-    line, colour = gui.GetFontSize(), gui.GetColorU32(INK if message else GREY)
-    room = width - left - 2 * line
-    top = height - line - gui.CalcTextSize(text, wrap_width=room)[1]
-    canvas.AddRectFilled((left, top), (width, height), gui.GetColorU32(VEIL))
-    canvas.AddText(gui.GetFont(), line, (left + line, top + line / 2), colour, text, room)
-
-
-def _printable(text: str) -> str:
-    """A file's name need not be valid UTF-8, which is all that ImGui takes."""
-    return text.encode(errors="replace").decode()
-
-
 def _text(text: str, colour: Colour) -> None:
     gui.PushStyleColor(gui.ImGuiCol_Text, colour)
-    gui.TextUnformatted(_printable(text))
+    gui.TextUnformatted(printable(text))
     gui.PopStyleColor()
 
 
 def _navigation(window: "Window") -> None:
     names = window.gallery.names
-    if gui.BeginCombo("##result", _printable(names[window.place]), gui.ImGuiComboFlags_HeightLarge):
+    if gui.BeginCombo("##result", printable(names[window.place]), gui.ImGuiComboFlags_HeightLarge):
         for place, name in enumerate(names):
             if gui.Selectable(
-                f"{_printable(name)}##{place}", flags=0, selected=place == window.place
+                f"{printable(name)}##{place}", flags=0, selected=place == window.place
             ):
                 window.go_to(place)
         gui.EndCombo()
@@ -121,6 +92,14 @@ def _verdict(result: Result) -> None:
         _text(value, INK)
 
 
+def _verdicts(results: Sequence[Result]) -> None:
+    gui.SeparatorText("Verdicts and costs")
+    for title, result in zip(captions.run_titles(results), results, strict=True):
+        _text(title, INK)
+        _text(captions.tally(result), OUTCOME_COLOURS.get(result.outcome, GREY))
+        _text(captions.headline_costs(result), GREY)
+
+
 def _morph(window: "Window") -> None:
     gui.SeparatorText("Morph (up, down)")
     # The slider moves with the square root, which gives the way from 0 to 1 a third of its length.
@@ -139,16 +118,16 @@ def _morph(window: "Window") -> None:
     window.playing = gui.Checkbox("Swing to and fro (space)", window.playing)[1]
 
 
-def _maps(window: "Window", exhibit: Exhibit) -> None:
+def _maps(window: "Window", exhibits: Sequence[Exhibit]) -> None:
     gui.SeparatorText("Heat map (m)")
-    names = [*exhibit.maps, NO_MAP]
+    names = [*maps_of(exhibits), NO_MAP]
     in_pairs = (
         max(gui.CalcTextSize(name)[0] for name in names) < (WIDTH / 2 - 2.5) * gui.GetFontSize()
     )
     for place, name in enumerate(names):
         if in_pairs and place % 2:
             gui.SameLine(WIDTH / 2 * gui.GetFontSize())
-        if gui.RadioButton(f"{name}##map", name == window.look.heat_map):
+        if gui.RadioButton(f"{name}##map", name == find_map(window.look.heat_map, names)):
             window.show_map(name)
     if window.scale:
         _legend(window.scale)
@@ -173,12 +152,15 @@ def _legend(scale: Scale) -> None:
     _text(scale.meaning, GREY)
 
 
-def _extras(window: "Window", exhibit: Exhibit) -> None:
+def _extras(window: "Window", exhibits: Sequence[Exhibit]) -> None:
     gui.SeparatorText("Show")
-    for name, overlay in exhibit.overlays.items():
+    for name, overlay in overlays_of(exhibits, window.look.walk).items():
         label = f"{overlay.title}{HINTS.get(name, '')}###overlay {name}"
         if gui.Checkbox(label, name in window.look.overlays)[0]:
             window.toggle_overlay(name)
+    swept = len(exhibits) == 1 and exhibits[0].result and exhibits[0].result.sweep
+    if swept and gui.Checkbox("Sweep (a)", window.look.sweep)[0]:
+        window.toggle_sweep()
     if gui.Checkbox("Edges", window.look.edges)[0]:
         window.look = window.look.but(edges=not window.look.edges)
     gui.SeparatorText("View")

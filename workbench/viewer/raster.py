@@ -10,6 +10,8 @@ from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 
 LIGHT = np.array([-0.42, -0.62, 0.66])
 """Towards the lamp, in view axes: above and to the left of the eye."""
+LINE_LIFT = 2
+"""Pixels by which a line stands off the surface, which slopes within a pixel."""
 PIXELS_AT_ONCE = 2_000_000
 """Bounds memory, however many faces lie on top of each other."""
 
@@ -42,13 +44,14 @@ class Camera:
 
 @dataclass(frozen=True)
 class Image:
-    """Three arrays (height, width), which are zero wherever no face is seen."""
+    """Arrays (height, width), which are zero wherever no face is seen."""
 
     covered: NDArray[np.bool_]
     light: Floats
     """From 0 to 1."""
     value: Floats
     """The vertex values, interpolated."""
+    on_line: NDArray[np.bool_]
 
 
 def rasterise(
@@ -58,8 +61,12 @@ def rasterise(
     height: int,
     values: Floats | None = None,
     frame: Floats | None = None,
+    lines: Indices | None = None,
 ) -> Image:
-    """Draw `mesh`, with `values` (V,), in a view that fits the points `frame`, or else it."""
+    """Draw `mesh`, with `values` (V,) and `lines` (L, 2) between vertices.
+
+    The view fits the points `frame`, or else the mesh.
+    """
     if frame is None:
         frame = mesh.vertices[np.bincount(mesh.faces.ravel(), minlength=len(mesh.vertices)) > 0]
     points, radius = _project(mesh, frame, camera, width, height)
@@ -76,13 +83,31 @@ def rasterise(
 
     # Either side of a face may show: real meshes are not wound consistently.
     normal *= (np.sign(normal[:, 2]) / np.linalg.norm(normal, axis=1))[:, None]
-    nearness = np.clip((weights * points[corners, 2]).sum(axis=1) / radius, -1, 1)
+    depth = np.full((height, width), np.inf)
+    depth[covered] = (weights * points[corners, 2]).sum(axis=1)
+    nearness = np.clip(depth[covered] / radius, -1, 1)
     lit = 0.2 + 0.7 * np.clip(normal @ LIGHT, 0, 1) + 0.22 * normal[:, 2]
     light, value = np.zeros((2, height, width))
     light[covered] = np.clip(lit * (0.92 + 0.3 * nearness), 0, 1)
     if values is not None:
         value[covered] = (weights * values[corners]).sum(axis=1)
-    return Image(covered, light, value)
+    ends = np.empty((0, 2, 3)) if lines is None else points[lines]
+    return Image(covered, light, value, _in_sight(ends, depth))
+
+
+def _in_sight(ends: Floats, depth: Floats) -> NDArray[np.bool_]:
+    """The pixels at which the lines between `ends` (L, 2, 3) are not behind the surface."""
+    steps = ends[:, 1] - ends[:, 0]
+    counts = np.ceil(np.abs(steps[:, :2]).max(axis=1)).astype(np.int64) + 1
+    step, along = _ranges(np.zeros_like(counts), counts)
+    points = ends[step, 0] + steps[step] * (along / counts[step])[:, None]
+    pixels = np.rint(points[:, 1::-1]).astype(np.int64)
+    inside = ((pixels >= 0) & (pixels < depth.shape)).all(axis=1)
+    rows, columns = pixels[inside].T
+    visible = points[inside, 2] + LINE_LIFT >= depth[rows, columns]
+    seen = np.zeros(depth.shape, np.bool_)
+    seen[rows[visible], columns[visible]] = True
+    return seen
 
 
 def _cross(u: Floats, v: Floats) -> Floats:

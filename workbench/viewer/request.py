@@ -9,6 +9,9 @@ from meshwb.core.geometry.preparation import UpAxis
 
 NO_MAP = "none"
 LARGEST_MORPH = 10.0
+WALKS = "walks"
+MOST_RUNS = 5
+"""That can be made out side by side."""
 
 STARTED = "meshwb viewer: OpenGL works"
 """The line that the process prints once it can draw. A failure before it is the machine's."""
@@ -26,9 +29,13 @@ class Look(BaseModel):
     """What the colours span: the run's results, this one alone, or up to a given value."""
     overlays: tuple[str, ...] = ()
     """Names of the points and paths to draw on the attacked mesh."""
+    walk: int = Field(default=0, ge=0)
+    """Which of the saved paths to draw, from 1. With 0, all are drawn."""
     morph: float = Field(default=1.0, ge=0, le=LARGEST_MORPH)
     """0 is the clean mesh, 1 the attacked mesh, and more exaggerates."""
     edges: bool = False
+    sweep: bool = True
+    """Whether a result that was swept over transformations gets its chart."""
     azimuth: float = -130.0
     """Degrees from the x axis to the camera. ModelNet's shapes face −x or −y."""
     elevation: float = Field(default=22.0, gt=-90, lt=90)
@@ -44,6 +51,8 @@ class Request(BaseModel):
 
     source: Path
     """A run's folder, one result's folder, or a mesh file."""
+    beside: tuple[Path, ...] = ()
+    """Other runs' folders, whose results for the same mesh stand beside it."""
     mesh: str | None = None
     """The name of the result to begin with."""
     look: Look = Look()

@@ -1,20 +1,26 @@
-"""An exhibit as Polyscope structures."""
+"""Exhibits as Polyscope structures."""
 
 import sys
 import tempfile
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import polyscope as ps
 from PIL import Image
 
-from meshwb.core.geometry.mesh import Floats
+from meshwb.core.geometry.mesh import Floats, Mesh
 from meshwb.workbench.viewer.exhibit import Exhibit, Overlay
-from meshwb.workbench.viewer.heat import Scale
+from meshwb.workbench.viewer.gallery import overlays_of
+from meshwb.workbench.viewer.heat import Scale, values_of
 from meshwb.workbench.viewer.request import Look
 
 CLAY = (0.72, 0.79, 0.9)
-OVERLAY_COLOURS = {"sampled": (0.16, 0.18, 0.22), "decisive": (0.0, 0.5, 1.0)}
+OVERLAY_COLOURS = {
+    "sampled": (0.16, 0.18, 0.22),
+    "decisive": (0.0, 0.5, 1.0),
+    "cloud": (0.45, 0.2, 0.8),
+}
 PATH_COLOURS = ((0.0, 0.55, 0.4), (0.0, 0.7, 0.85), (0.45, 0.3, 0.1))
 GAMMA = 2.2
 """Polyscope takes colours as linear light, which is a screen's colour to this power."""
@@ -60,57 +66,83 @@ def towards_camera(look: Look) -> Floats:
     return np.array([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)])
 
 
-def overlay_colour(exhibit: Exhibit, name: str) -> tuple[float, float, float]:
-    place = list(exhibit.overlays).index(name)
-    return OVERLAY_COLOURS.get(name, PATH_COLOURS[(place - 2) % len(PATH_COLOURS)])
+def overlay_colour(overlays: Iterable[str], name: str) -> tuple[float, float, float]:
+    paths = [other for other in overlays if other not in OVERLAY_COLOURS]
+    return OVERLAY_COLOURS.get(name) or PATH_COLOURS[paths.index(name) % len(PATH_COLOURS)]
 
 
 class Stage:
-    """Takes the place of whatever was shown before."""
+    """The first clean mesh and every attacked one. It takes the place of what was shown before."""
 
-    def __init__(self, exhibit: Exhibit, edge_pixels: float = 0.6) -> None:
+    def __init__(self, exhibits: Sequence[Exhibit], edge_pixels: float = 0.6) -> None:
         ps.remove_all_structures()
-        self.exhibit, self._edge_pixels = exhibit, edge_pixels
-        self.clean, self.attacked = (
-            ps.register_surface_mesh(
-                name,
-                mesh.vertices,
-                mesh.faces,
-                color=np.power(CLAY, GAMMA),
-                material=MATERIAL,
-                edge_color=(0.1, 0.11, 0.14),
-                back_face_policy="identical",
-            )
-            for name, mesh in (("clean", exhibit.clean), ("attacked", exhibit.attacked))
-        )
-        self.overlays = {
-            name: _register(f"overlay {name}", overlay, overlay_colour(exhibit, name))
-            for name, overlay in exhibit.overlays.items()
-        }
-        self._scale: Scale | None = None
+        self.exhibits, self._edge_pixels = exhibits, edge_pixels
+        self.clean = _surface("clean", exhibits[0].clean)
+        self.attacked = [
+            _Attacked(f"attacked {place}", exhibit)
+            for place, exhibit in enumerate(exhibits)
+            if exhibit.result
+        ]
+
+    @property
+    def groups(self) -> list[list[Any]]:
+        """The structures that stand together: the clean mesh, then each attacked one's."""
+        return [[self.clean], *([one.mesh, *one.overlays.values()] for one in self.attacked)]
 
     def dress(self, look: Look, scale: Scale | None) -> None:
-        for mesh in (self.clean, self.attacked):
+        for mesh in (self.clean, *(one.mesh for one in self.attacked)):
             mesh.set_edge_width(self._edge_pixels if look.edges else 0.0)
-        self.attacked.update_vertex_positions(self.exhibit.morphed(look.morph))
+            mesh.set_enabled(True)
+        for one in self.attacked:
+            one.paint(scale)
+            one.pose(look, overlays_of(self.exhibits))
+
+
+class _Attacked:
+    def __init__(self, name: str, exhibit: Exhibit) -> None:
+        self.mesh = _surface(name, exhibit.attacked)
+        self.overlays: dict[str, Any] = {}
+        self._name, self._exhibit = name, exhibit
+        self._scale: Scale | None = None
+        self._walk: int | None = None
+
+    def paint(self, scale: Scale | None) -> None:
         if scale != self._scale:
             self._scale = scale
-            self.attacked.remove_all_quantities()
-            if scale:
-                paint = scale.paint(self.exhibit.maps[scale.heat_map])
-                self.attacked.add_color_quantity("heat", paint**GAMMA, enabled=True)
-        for name, structure in self.overlays.items():
-            overlay = self.exhibit.overlays[name]
+            self.mesh.remove_all_quantities()
+            if scale and (values := values_of(self._exhibit.maps, scale.heat_map)) is not None:
+                self.mesh.add_color_quantity("heat", scale.paint(values) ** GAMMA, enabled=True)
+
+    def pose(self, look: Look, every_overlay: Collection[str]) -> None:
+        self.mesh.update_vertex_positions(self._exhibit.morphed(look.morph))
+        for name, overlay in overlays_of([self._exhibit], look.walk).items():
+            if look.walk != self._walk:
+                colour = overlay_colour(every_overlay, name)
+                self.overlays[name] = _register(f"{self._name} {name}", overlay, colour)
+            structure = self.overlays[name]
             structure.set_enabled(name in look.overlays)
             positions = overlay.positions + (look.morph - 1) * overlay.shifts
-            if overlay.lines is None:
+            if not overlay.paths:
                 structure.update_point_positions(positions)
             else:
                 structure.update_node_positions(positions)
+        self._walk = look.walk
+
+
+def _surface(name: str, mesh: Mesh) -> Any:
+    return ps.register_surface_mesh(
+        name,
+        mesh.vertices,
+        mesh.faces,
+        color=np.power(CLAY, GAMMA),
+        material=MATERIAL,
+        edge_color=(0.1, 0.11, 0.14),
+        back_face_policy="identical",
+    )
 
 
 def _register(name: str, overlay: Overlay, colour: tuple[float, float, float]) -> Any:
-    if overlay.lines is not None:
+    if overlay.paths:
         structure = ps.register_curve_network(name, overlay.positions, overlay.lines)
     else:
         structure = ps.register_point_cloud(name, overlay.positions)

@@ -1,5 +1,6 @@
-"""The window: the clean and the attacked mesh side by side, turning and zooming together."""
+"""The window: the clean and the attacked meshes side by side, turning and zooming together."""
 
+import math
 import time
 from itertools import count
 from pathlib import Path
@@ -9,14 +10,16 @@ import polyscope as ps
 import polyscope.imgui as gui
 
 from meshwb.core.errors import InputError, MeshwbError
-from meshwb.workbench.viewer import panel
-from meshwb.workbench.viewer.gallery import Gallery
-from meshwb.workbench.viewer.heat import Scale
+from meshwb.core.geometry.mesh import Floats
+from meshwb.workbench.viewer import captions, panel, scenery
+from meshwb.workbench.viewer.gallery import Gallery, maps_of, most_paths, overlays_of
+from meshwb.workbench.viewer.heat import Scale, find_map
 from meshwb.workbench.viewer.launch import run_viewer
-from meshwb.workbench.viewer.request import LARGEST_MORPH, NO_MAP, Look, Request
+from meshwb.workbench.viewer.request import LARGEST_MORPH, NO_MAP, WALKS, Look, Request
 from meshwb.workbench.viewer.stage import LENGTH_SCALE, Stage, towards_camera
 
 SIZE = (1360, 820)
+MOST_ABREAST = 3
 MORPH_STEP = 0.25
 ZOOM_STEP = 1.12
 SWING_SECONDS = 2.0
@@ -24,9 +27,9 @@ SWING_SECONDS = 2.0
 
 
 class Window:
-    """The two meshes stand left and right of one orthographic camera, wherever it is turned.
+    """The meshes stand in a grid before one orthographic camera, wherever it is turned.
 
-    A clipping plane keeps each to its own half, so they look as they would in two linked views.
+    Clipping planes keep each to its own cell, so they look as they would in linked views.
     """
 
     def __init__(self, gallery: Gallery, place: int, look: Look) -> None:
@@ -35,18 +38,27 @@ class Window:
         self.scale: Scale | None = None
         self.playing = False
         self.message = ""
-        self._planes = [ps.add_slice_plane(side) for side in ("left", "right")]
+        cells = len(gallery.beside) + 2 if gallery.source.is_dir() else 1
+        self._rows = math.ceil(cells / MOST_ABREAST)
+        self._columns = math.ceil(cells / self._rows)
+        self._planes = {
+            (axis, border, side): ps.add_slice_plane(f"{axis} {border} {side}")
+            for axis, cells_along in enumerate((self._columns, self._rows))
+            for border in range(1, cells_along)
+            for side in (-1, 1)
+        }
+        """Two for each border between columns (axis 0) or rows (1). Each keeps one side of it."""
         self._drawn: Look | None = None
         self._arranged: object = None
-        self._span: float | None = None
-        """The height of the view, in radii of the mesh; None until the camera is placed."""
+        self._zoom: float | None = None
+        """None until the camera is placed."""
 
     def show(self) -> None:
         ps.set_window_size(*SIZE)
         ps.set_max_fps(30)
         ps.set_SSAA_factor(2)
         ps.set_view_projection_mode("orthographic")
-        for plane in self._planes:
+        for plane in self._planes.values():
             plane.set_draw_plane(False)
             plane.set_draw_widget(False)
         ps.set_configure_imgui_style_callback(panel.set_style)
@@ -58,7 +70,7 @@ class Window:
         self.place = place % len(self.gallery.names)
         self.message, self.scale, self._drawn, self._arranged = "", None, None, None
         try:
-            self.stage = Stage(self.gallery.exhibit(self.place))
+            self.stage = Stage(self.gallery.exhibits(self.place))
         except InputError as error:
             ps.remove_all_structures()
             self.stage, self.message = None, str(error)
@@ -70,26 +82,45 @@ class Window:
     def toggle_overlay(self, name: str) -> None:
         self.look = self.look.but(overlays=tuple(sorted({name} ^ set(self.look.overlays))))
 
+    def next_walk(self) -> None:
+        """Each walk in turn, then all of them, then none."""
+        saved = most_paths(self.stage.exhibits if self.stage else ())
+        if WALKS not in self.look.overlays:
+            self.look = self.look.but(walk=1)
+        elif self.look.walk:
+            self.look = self.look.but(walk=(self.look.walk + 1) % (saved + 1))
+            return
+        self.toggle_overlay(WALKS)
+
+    def toggle_sweep(self) -> None:
+        self.look = self.look.but(sweep=not self.look.sweep)
+
     def reset_camera(self) -> None:
-        self._span = None
+        self._zoom = None
 
     def save_figure(self) -> None:
         """Write what is shown, as it is turned now, to a new file in the working folder."""
         if self.stage is None:
             return
         x, y, z = -ps.get_view_camera_parameters().get_look_dir()
-        exhibit, name = self.stage.exhibit, self.gallery.names[self.place]
+        gallery, exhibits = self.gallery, self.stage.exhibits
+        mesh = gallery.names[self.place]
         look = self.look.but(
             azimuth=round(float(np.degrees(np.arctan2(y, x))), 1),
             elevation=round(float(np.degrees(np.arctan2(z, np.hypot(x, y))).clip(-89, 89)), 1),
             heat_map=self.look.heat_map if self.scale else NO_MAP,
-            overlays=tuple(name for name in self.look.overlays if name in exhibit.overlays),
+            overlays=tuple(name for name in self.look.overlays if name in overlays_of(exhibits)),
+            walk=self.look.walk * (self.look.walk <= most_paths(exhibits)),
         )
         try:
-            stem = name if exhibit.result else self.gallery.source.stem
+            stem = mesh if exhibits[0].result else gallery.source.stem
             candidates = (Path.cwd() / f"{stem}-{number}.png" for number in count(1))
             path = next(path for path in candidates if not path.exists())
-            run_viewer(Request(source=self.gallery.source, mesh=name, look=look, figure=path))
+            run_viewer(
+                Request(
+                    source=gallery.source, beside=gallery.beside, mesh=mesh, look=look, figure=path
+                )
+            )
             self.message = f"Saved {path}"
         except (MeshwbError, OSError) as error:
             self.message = str(error)
@@ -97,11 +128,11 @@ class Window:
     def _frame(self) -> None:
         self._read_keys()
         left = panel.draw(self)
+        floor = scenery.draw_status(self.message, left)
         if self.stage:
-            self._update(self.stage, left)
-        panel.draw_status(self.message, left)
+            self._update(self.stage, left, floor)
 
-    def _update(self, stage: Stage, left: float) -> None:
+    def _update(self, stage: Stage, left: float, floor: float) -> None:
         look = self.look
         if self.playing:
             swing = (1 - np.cos(2 * np.pi * time.monotonic() / SWING_SECONDS)) / 2
@@ -109,14 +140,21 @@ class Window:
         if look != self._drawn:
             self.scale, self._drawn = self.gallery.scale(self.place, look), look
             stage.dress(look, self.scale)
-        self._arrange(stage, left)
-        panel.draw_headings(stage.exhibit, look.morph, left)
+            self._arranged = None  # another walk is a new structure
+        if len(stage.exhibits) == 1:
+            floor = scenery.draw_findings(stage.exhibits[0], look, left, floor)
+        corner = np.array([left, 0])
+        cell = np.array([gui.GetIO().DisplaySize[0] - left, floor]) / (self._columns, self._rows)
+        self._arrange(stage, corner, cell)
+        headings = captions.headings(stage.exhibits, look.morph)
+        scenery.draw_headings(headings, corner, cell, self._columns)
 
     def _read_keys(self) -> None:
         if gui.GetIO().WantTextInput or gui.GetIO().KeyCtrl:
             return
-        maps = [*self.stage.exhibit.maps, NO_MAP] if self.stage else [NO_MAP]
-        after = maps.index(self.look.heat_map) + 1 if self.look.heat_map in maps else 0
+        maps = [*maps_of(self.stage.exhibits if self.stage else ()), NO_MAP]
+        shown = find_map(self.look.heat_map, maps)
+        after = maps.index(shown) + 1 if shown else 0
         actions = {
             gui.ImGuiKey_RightArrow: lambda: self.go_to(self.place + 1),
             gui.ImGuiKey_RightBracket: lambda: self.go_to(self.place + 1),
@@ -128,6 +166,8 @@ class Window:
             gui.ImGuiKey_M: lambda: self.show_map(maps[after % len(maps)]),
             gui.ImGuiKey_P: lambda: self.toggle_overlay("sampled"),
             gui.ImGuiKey_D: lambda: self.toggle_overlay("decisive"),
+            gui.ImGuiKey_O: self.next_walk,
+            gui.ImGuiKey_A: self.toggle_sweep,
             gui.ImGuiKey_R: self.reset_camera,
             gui.ImGuiKey_S: self.save_figure,
             gui.ImGuiKey_Q: ps.unshow,
@@ -143,40 +183,35 @@ class Window:
     def _toggle_playing(self) -> None:
         self.playing = not self.playing
 
-    def _arrange(self, stage: Stage, left: float) -> None:
-        """Stand the meshes in the middles of their halves, to the right of pixel `left`."""
-        width, height = gui.GetIO().DisplaySize
-        if width <= left or not height:
+    def _arrange(self, stage: Stage, corner: Floats, cell: Floats) -> None:
+        """Stand each mesh under its cell's caption. The arguments (2,) are in pixels."""
+        window, caption = np.array(gui.GetIO().DisplaySize), scenery.caption_height()
+        if (room := min(cell[0], cell[1] - caption)) <= 0:
             return
-        paired = stage.exhibit.result is not None
-        column = (width - left) / (2 if paired else 1)
-        if self._span is None:
+        if self._zoom is None:
             ps.look_at(6 * LENGTH_SCALE * towards_camera(self.look), (0, 0, 0))
-            self._span = 2.16 / min(column, 0.85 * height) * height
+            self._zoom = 1.0
         if not gui.GetIO().WantCaptureMouse:  # Polyscope's own steps of zoom are too small to use
-            self._span = float(np.clip(self._span / ZOOM_STEP ** gui.GetIO().MouseWheel, 0.4, 30))
+            self._zoom = float(np.clip(self._zoom * ZOOM_STEP ** gui.GetIO().MouseWheel, 0.1, 10))
 
-        camera = ps.get_view_camera_parameters()
-        state = (
-            camera.get_view_mat().tobytes(),
-            self._span,
-            ps.get_vertical_fov_degrees(),
-            width,
-            height,
-            left,
-        )
+        camera, pixel = ps.get_view_camera_parameters(), 2.16 / room / self._zoom
+        view = camera.get_view_mat().tobytes(), ps.get_vertical_fov_degrees()
+        state = (*view, pixel, *window, *corner, *cell)
         if state == self._arranged:  # moving anything has the whole scene drawn again
             return
         self._arranged = state
         # Polyscope's orthographic view is 4 · length scale · tan(fov / 2) high.
-        ps.set_vertical_fov_degrees(2 * np.degrees(np.arctan(self._span / (4 * LENGTH_SCALE))))
-        right = camera.get_right_dir()
-        pixel = right * self._span / height
-        stage.attacked.set_enabled(paired)
-        halves = ([stage.clean], [stage.attacked, *stage.overlays.values()])
-        for side, (plane, structures) in enumerate(zip(self._planes, halves, strict=True)):
-            plane.set_pose(camera.get_position() + pixel * left / 2, right if side else -right)
-            plane.set_active(paired)
+        span = pixel * window[1]
+        ps.set_vertical_fov_degrees(2 * np.degrees(np.arctan(span / (4 * LENGTH_SCALE))))
+        axes = np.array([camera.get_right_dir(), -camera.get_up_dir()])
+        origin = corner - window / 2
+        for (axis, border, side), plane in self._planes.items():
+            offset = pixel * (origin + border * cell)[axis] * axes[axis]
+            plane.set_pose(camera.get_position() + offset, side * axes[axis])
+        for index, structures in enumerate(stage.groups):
+            place = divmod(index, self._columns)[::-1]
+            middle = origin + np.add(place, 0.5) * cell + (0, caption / 2)
             for structure in structures:
-                structure.set_position(pixel * (left + (side + 0.5) * column - width / 2))
-                structure.set_ignore_slice_plane(self._planes[1 - side], True)
+                structure.set_position(pixel * middle @ axes)
+                for (axis, border, side), plane in self._planes.items():
+                    structure.set_ignore_slice_plane(plane, (place[axis] >= border) != (side > 0))

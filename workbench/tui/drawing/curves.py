@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,9 @@ from meshwb.core.geometry.mesh import Floats
 
 BRAILLE = 0x2800
 DOT_BITS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
+SCATTER = "×"
+SCATTERED = 0.25
+"""Dots for each cell of a plot, at most. Where there are more, an even sample is drawn."""
 GUTTER = 6
 """Columns for the labels of the vertical axis."""
 DECADES = 8
@@ -29,6 +33,18 @@ class Curve:
     style: str
     tag: str = ""
     """Written at the curve's end, so that overlaid curves differ by more than colour."""
+    label: str = ""
+    """What a legend says after the tag."""
+    scattered: bool = False
+    """Whether it is a dot for each value, under the lines, and not itself a line."""
+
+
+class Axis(NamedTuple):
+    """What a plot runs along, where that is not steps, with the labels of its two ends."""
+
+    title: str
+    first: str
+    last: str
 
 
 @dataclass(frozen=True)
@@ -44,16 +60,24 @@ class Plot:
     log: bool = False
     restarts: Sequence[float] = ()
     limits: tuple[float, float] | None = None
+    axis: Axis | None = None
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        width, height = options.max_width - GUTTER - 1, (options.height or 10) - 2
+        width, height = (
+            options.max_width - GUTTER - 1,
+            (options.height or 10) - 1 - bool(self.title),
+        )
         values = np.concatenate([curve.values for curve in self.curves] or [np.empty(0)])
         values = values[np.isfinite(values)]
         log = self.log and self.limits is None and bool((values > 0).any())
         heading = Text.assemble(" " * GUTTER, (self.title, "bold"), (" log" * log, "muted"))
-        if self.curves and len(latest := self.curves[0].values):
+        if not self.axis and self.curves and len(latest := self.curves[0].values):
             heading.append(f"  {latest[-1]:.3g}", self.curves[0].style)
-        yield _one_line(heading)
+        if self.title:
+            yield _one_line(heading)
+        legend = self._legend(options.max_width, max(height // 2, 0))
+        yield from legend
+        height -= len(legend)
         if width < 4 or height < 1:
             return
 
@@ -69,9 +93,25 @@ class Plot:
             for style, run in groupby(range(width), styles[row].__getitem__):
                 line.append("".join(cells[row][column] for column in run), style)
             yield _one_line(line)
-        end = f" {self.steps:,}"
-        axis = ("└".rjust(GUTTER + 1) + "─" * (width - len(end)), "faint")
-        yield _one_line(Text.assemble(axis, (end, "muted")))
+        title, first, last = self.axis or ("", "", f"{self.steps:,}")
+        middle = Text(f" {title} " * bool(title), "faint")
+        middle.stylize("muted")
+        middle.align("center", max(width - len(first + last) - 1 - bool(first), 1), "─")
+        start = ("└".rjust(GUTTER + 1), "faint"), (f"{first} " * bool(first), "muted")
+        yield _one_line(Text.assemble(*start, middle, (f" {last}", "muted")))
+
+    def _legend(self, width: int, height: int) -> list[Text]:
+        """As many entries on each line as fit."""
+        lines: list[Text] = []
+        for curve in (curve for curve in self.curves if curve.label):
+            entry = Text.assemble(" ", (f"{curve.tag} {curve.label} ", curve.style))
+            if not lines or lines[-1].cell_len + entry.cell_len > width:
+                lines.append(_one_line(Text()))
+            lines[-1].append(entry)
+        if len(lines) > height > 0:
+            lines[height - 1].truncate(width - 2, overflow="ellipsis")
+            lines[height - 1].append(" …", "muted")
+        return lines[:height]
 
     def _cells(
         self, width: int, height: int, low: float, high: float, log: bool
@@ -93,13 +133,24 @@ class Plot:
                 values = np.log10(np.maximum(values, 10**low))
             x = np.clip(curve.steps[finite] * to_dots, 0, 2 * width - 1)
             y = np.clip((high - values) / (high - low), 0, 1) * (4 * height - 1)
+            if curve.scattered:
+                at = np.rint(y).astype(np.int64) // 4, np.rint(x).astype(np.int64) // 2
+                thinned = tuple(
+                    part[:: math.ceil(len(x) / (SCATTERED * cells.size))] for part in at
+                )
+                cells[thinned], styles[thinned] = SCATTER, curve.style
+                continue
             bits = _trace(x, y, width, height)
             dots |= bits
             styles[bits > 0] = curve.style
             column = max(0, min(int(x[-1]) // 2 + 1, width - len(curve.tag)))
             tags.append((round(y[-1]) // 4, column, curve))
         cells[dots > 0] = [chr(BRAILLE + bits) for bits in dots[dots > 0]]
+        tagged = np.zeros((height, width), np.bool_)
         for row, column, curve in tags:
+            while column and tagged[row, column : column + len(curve.tag)].any():
+                column -= 1
+            tagged[row, column : column + len(curve.tag)] = True
             cells[row, column : column + len(curve.tag)] = list(curve.tag[:width])
             styles[row, column : column + len(curve.tag)] = curve.style
         # A blank keeps the style before it, since each change of style costs an escape code.

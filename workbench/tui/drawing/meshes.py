@@ -10,7 +10,7 @@ from rich.color import Color
 from rich.segment import Segment
 from rich.style import Style
 
-from meshwb.core.geometry.mesh import Floats, Mesh
+from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 from meshwb.workbench.viewer.heat import colours
 from meshwb.workbench.viewer.raster import Camera, rasterise
 
@@ -18,6 +18,7 @@ Rgb = tuple[int, int, int]
 Line = list[Segment]
 
 SHADES = ".:-=+*#%@"
+WALK_SIGN, WALK_COLOUR = "o", 0x0087D7
 HOTTEST = 0.78
 """How far along the viewer's colours the heat goes: their dark end is lost on a dark screen."""
 SMALL = 1000
@@ -51,6 +52,8 @@ class Figure:
     """(V,) from 0 to 1."""
     frame: Floats | None = None
     """(N, 3) points to fit the view to, where several figures share one camera."""
+    walk: Indices | None = None
+    """(L, 2) the edges of a walk to draw on it."""
 
 
 def draw_figure(
@@ -59,7 +62,7 @@ def draw_figure(
     """`height` lines of `width` cells. With no paint, characters show the heat, else the light."""
     fine = 3 if width * height < SMALL else 2
     size = (width * fine, 2 * height * fine)
-    image = rasterise(figure.mesh, camera, *size, figure.heat, figure.frame)
+    image = rasterise(figure.mesh, camera, *size, figure.heat, figure.frame, figure.walk)
     rows = 2 * height if paint else height
 
     def pooled(samples: Floats) -> Floats:
@@ -67,9 +70,10 @@ def draw_figure(
 
     cover = pooled(image.covered.astype(np.float64))
     light, heat = (pooled(part) / np.maximum(cover, 1e-9) for part in (image.light, image.value))
+    walked = fine * pooled(image.on_line.astype(np.float64)) > 0.6
     if paint is None:
         level = light if figure.heat is None else heat
-        cells = np.where(cover > 0.2, _shades(level), " ")
+        cells = np.where(walked, WALK_SIGN, np.where(cover > 0.2, _shades(level), " "))
         return [[Segment("".join(row))] for row in cells]
 
     if figure.heat is None:
@@ -79,7 +83,7 @@ def draw_figure(
     opacity = np.minimum(1.4 * cover, 1)[..., None]
     packed = _pack(opacity * colour + (1 - opacity) * np.array(paint.background), paint)
     empty = int(np.dot(paint.background, CHANNELS))
-    pixels = np.where(cover > 0.15, packed, empty).tolist()
+    pixels = np.where(walked, WALK_COLOUR, np.where(cover > 0.15, packed, empty)).tolist()
     return [_half_blocks(*pair, empty) for pair in zip(pixels[::2], pixels[1::2], strict=True)]
 
 
@@ -89,6 +93,10 @@ def heat_bar(width: int, paint: Paint | None) -> Line:
     if paint is None:
         return [Segment("".join(_shades(levels)))]
     return [Segment("━", _style(colour)) for colour in _pack(_heat_colours(levels), paint).tolist()]
+
+
+def walk_sample(paint: Paint | None) -> Segment:
+    return Segment("━━", _style(WALK_COLOUR)) if paint else Segment(2 * WALK_SIGN)
 
 
 def _shades(level: Floats) -> NDArray[np.str_]:

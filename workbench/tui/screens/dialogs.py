@@ -1,19 +1,23 @@
-"""Small boxes over a page: a notice, a question, a line to type, a list to pick from."""
+"""Small boxes over a page: a notice, a question, a line or a form to fill, a list to pick from."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from textual import events
+from textual.actions import SkipAction
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 
+from meshwb.workbench.jobs.forms import FormField
 from meshwb.workbench.tui.session import TableState
 from meshwb.workbench.tui.text import sections, shell_line, with_keys
 from meshwb.workbench.tui.widgets.bars import Bar, key_button
 from meshwb.workbench.tui.widgets.canvas import Sheet
 from meshwb.workbench.tui.widgets.entry import Entry
+from meshwb.workbench.tui.widgets.form import Form
 from meshwb.workbench.tui.widgets.pane import Pane, TextPane
 from meshwb.workbench.tui.widgets.paths import PathSuggester
 from meshwb.workbench.tui.widgets.table import Rows, Table
@@ -109,6 +113,64 @@ class Prompt(Dialog):
     def action_accept(self) -> None:
         if text := self._entry.value.strip():
             self.finish(lambda: self._then(text))
+
+
+class Options(Dialog):
+    """A short form, with its command. `fields` follow from what has been typed."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "accept", priority=True),
+        Binding("down,tab", "field(1)", priority=True),
+        Binding("up,shift+tab", "field(-1)", priority=True),
+        Binding("right", "choose(1)", priority=True),
+        Binding("left", "choose(-1)", priority=True),
+        Binding("ctrl+y", "copy", priority=True),
+    ]
+
+    def __init__(
+        self,
+        title: str,
+        fields: Callable[[Mapping[str, str]], Sequence[FormField]],
+        command: Callable[[Mapping[str, str]], str],
+        then: Callable[[Mapping[str, str]], object],
+    ) -> None:
+        super().__init__(
+            ("enter", "accept", "accept"),
+            ("↓", "next", "field(1)"),
+            ("←→", "choose", "choose(1)"),
+            ("^y", "copy", "copy"),
+        )
+        self._title, self._fields, self._command, self._then = title, fields, command, then
+        self._form, self._twin = Form(self._update), Sheet()
+
+    def compose(self) -> ComposeResult:
+        yield Pane(self._form, self._twin, self.keys, title=self._title)
+
+    def on_mount(self) -> None:
+        self._update()
+
+    @property
+    def _values(self) -> dict[str, str]:
+        typed = self._form.values
+        return {f.name: typed.get(f.name, "").strip() or f.default for f in self._fields(typed)}
+
+    def _update(self) -> None:
+        self._form.show(self._fields(self._form.values), {})
+        meaning = with_keys(self._form.field.help if self._form.field else "")
+        self._twin.show(Group(meaning, shell_line(self._command(self._values))))
+
+    def action_field(self, by: int) -> None:
+        self._form.move(by)
+
+    def action_choose(self, by: int) -> None:
+        if not self._form.choose(by):
+            raise SkipAction
+
+    def action_copy(self) -> None:
+        copy_command(self.app, self._command(self._values))
+
+    def action_accept(self) -> None:
+        self.finish(partial(self._then, self._values))
 
 
 class Picker(Dialog, Generic[T]):

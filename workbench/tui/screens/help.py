@@ -22,15 +22,23 @@ ABOUT: dict[PageName, str] = {
     "the marked ones. A prediction marked ✗ differs from the label.",
     "queue": "Runs go on after you quit. Success in the curves is provisional: the verdict comes "
     "from fresh draws of the saved mesh. A dotted line is a restart.",
-    "results": "Finished work, run by run. Mark two runs and press `d` to compare them.",
-    "models": "The classifiers that can be attacked. `meshwb models add FILE --name NAME` imports "
-    "a checkpoint of your own.",
+    "results": "Finished work, run by run. Mark runs, and press `d` to compare them or `R` for "
+    "their report.",
+    "models": "The classifiers that can be attacked, and the imitators that `walk` works on. "
+    "`meshwb models add FILE --name NAME` imports a checkpoint of your own.",
+    "report": "Tables and curves of runs or of a study. Brackets hold 95% intervals over meshes. A "
+    "cell marked ! lacks results, or cannot be compared: the notes say why.",
     "attack": FORM,
+    "evaluate": FORM,
     "train": FORM,
+    "imitate": FORM,
     "result": "One mesh's verdict beside its cost. Distances are taken with the clean mesh scaled "
-    "to the unit ball. Both meshes stand under one camera.",
-    "compare": "Two runs, the settings in which they differ, and each mesh under both. The heat "
-    "maps share one scale.",
+    "to the unit ball. Both meshes stand under one camera. In a sweep, a dotted line is "
+    "the worst case, and × is where MaxOT searched.",
+    "cell": "The meshes behind a cell of the report, under every seed. Those that its figure "
+    "leaves out, such as the already misclassified, are listed too.",
+    "compare": "Runs, the settings in which they differ, and each mesh under all of them, with one "
+    "camera and one heat scale.",
 }
 MOUSE = (
     "Click a tab, a key in the footer, a row, or a column's title to sort by it. Click left of a "

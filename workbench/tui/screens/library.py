@@ -252,7 +252,7 @@ class LibraryPage(Page):
 
     def sight(self) -> Sight | None:
         mesh = self._meshes.table.current
-        return Sight(Path(mesh.path)) if mesh else None
+        return Sight([Path(mesh.path)]) if mesh else None
 
 
 def shortest_names(

@@ -1,4 +1,4 @@
-"""The models that can be attacked, each with its card."""
+"""The models that can be attacked and their imitators, each with its card."""
 
 from functools import partial
 from typing import TYPE_CHECKING
@@ -9,6 +9,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 
 from meshwb.models.cards import Card
+from meshwb.workbench.jobs.model_facts import model_facts
 from meshwb.workbench.tui.cells import MODEL_COLUMNS
 from meshwb.workbench.tui.screens.dialogs import copy_command
 from meshwb.workbench.tui.screens.page import Page
@@ -17,7 +18,7 @@ from meshwb.workbench.tui.widgets.listing import Listing
 from meshwb.workbench.tui.widgets.pane import TextPane
 from meshwb.workbench.tui.widgets.table import Rows
 from meshwb.workbench.workspace.store import file_stamp
-from meshwb.workbench.workspace.victims import list_models, remove_model
+from meshwb.workbench.workspace.victims import list_imitators, list_models, remove_model
 
 if TYPE_CHECKING:
     from meshwb.workbench.tui.app import Workbench
@@ -37,7 +38,7 @@ class ModelsPage(Page):
         self._card = TextPane("Card", id="card")
         self.feed(
             lambda: None,
-            lambda _: Rows(MODEL_COLUMNS, list_models(self.workspace), lambda card: card.name),
+            self._read,
             lambda rows: self._models.table.set_rows(rows, NO_MODELS),
             self._models.say,
             stamp=lambda _: file_stamp(self.workspace.models),
@@ -47,21 +48,32 @@ class ModelsPage(Page):
         yield self._models
         yield self._card
 
+    def _read(self, _: None) -> Rows[Card]:
+        cards = [*list_models(self.workspace), *list_imitators(self.workspace)]
+        return Rows(MODEL_COLUMNS, cards, lambda card: card.name)
+
     def on_table_changed(self) -> None:
         card = self._models.table.current
         self._card.label(card.name if card else "Card")
         self._card.show(_describe(card) if card else "")
 
     async def action_new_attack(self) -> None:
-        if card := self._models.table.current:
+        if (card := self._models.table.current) and card.imitates:
+            await self.attack(card.imitates.name, attack="walk", imitator=card.name)
+        elif card:
             await self.attack(card.name)
+
+    async def action_imitate(self) -> None:
+        if card := self._models.table.current:
+            self.session.draft("imitate").values["victim"] = _victim_of(card)
+            await self.bench.action_go("imitate")
 
     async def action_open(self) -> None:
         await self.action_new_attack()
 
     async def action_use(self) -> None:
         if card := self._models.table.current:
-            self.session.victim = card.name
+            self.session.victim = _victim_of(card)
             await self.bench.action_go("library")
 
     def action_copy(self) -> None:
@@ -76,17 +88,11 @@ class ModelsPage(Page):
             self.confirm("delete", question, partial(remove_model, self.workspace, card.name))
 
 
+def _victim_of(card: Card) -> str:
+    return card.imitates.name if card.imitates else card.name
+
+
 def _describe(card: Card) -> RenderableType:
-    accuracy = "not measured"
-    if card.accuracy is not None:
-        accuracy = f"{card.accuracy:.1%}: {card.correct:,} of {card.total:,}"
-    rows = [
-        ("Network", f"{card.architecture}, {card.points:,} points, {card.up} up"),
-        ("Accuracy", accuracy),
-        ("Tested on", card.tested_on),
-        ("Data", card.data),
-        ("Command", card.command),
-    ]
     width = min(max(map(len, card.classes)), 20)
     scores = [
         Text.assemble(
@@ -99,7 +105,7 @@ def _describe(card: Card) -> RenderableType:
     ]
     return sections(
         ("", notes(card.warnings)),
-        ("", facts(row for row in rows if row[1])),
+        ("", facts(row for row in model_facts(card).items() if row[1])),
         (
             "Right answers by class" if scores else "Classes",
             Columns(scores or map(Text, card.classes), padding=(0, 3), column_first=True),

@@ -1,4 +1,4 @@
-"""The forms for a new attack and a new training, made from the specifications."""
+"""The forms to attack, judge again, train and imitate, made from the specifications."""
 
 import shlex
 from collections.abc import Sequence
@@ -109,7 +109,7 @@ class FormPage(Page):
         self._form.show(fields, plan.errors)
         self._plan.show(_describe(plan, {field.name: field.title for field in fields}))
         self._explain()
-        self._files = [entry.path for entry in plan.entries[:MOST_TILES]]
+        self._files = [entry.path for entry in plan.entries[:MOST_TILES] if self.KIND == "attack"]
         self._preview.refresh()
 
     def _explain(self) -> None:
@@ -167,13 +167,23 @@ class AttackPage(FormPage):
     HEADING = "New attack"
 
     def on_screen_resume(self) -> None:
-        if not self._draft.meshes and not self._draft.values:
+        if not self._draft.meshes and "cases" not in self._draft.values:
             self._draft.meshes = [SAMPLES]
+
+
+class EvaluatePage(FormPage):
+    NAME = KIND = "evaluate"
+    HEADING = "Judge a run's meshes again"
 
 
 class TrainPage(FormPage):
     NAME = KIND = "train"
     HEADING = "New training"
+
+
+class ImitatePage(FormPage):
+    NAME = KIND = "imitate"
+    HEADING = "New imitator"
 
 
 def _words(text: str) -> list[str]:
@@ -196,6 +206,7 @@ def _describe(plan: Plan, titles: dict[str, str]) -> RenderableType:
         outlook = notes((f"{titles.get(k, k)}: {cause}" for k, cause in plan.errors.items()), "bad")
     else:
         size = f" of {count(plan.meshes, 'mesh', 'meshes')}" if plan.meshes else ""
+        size += f", after training {count(len(plan.first), 'imitator')}" * bool(plan.first)
         time = f"about {duration(plan.seconds)}" if plan.seconds else "no estimate yet"
         outlook = Text.assemble(
             (f"{count(plan.jobs, 'run')}{size}", "bold"),

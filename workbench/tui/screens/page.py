@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, get_args
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -11,21 +11,23 @@ from textual.screen import Screen
 from textual.widgets import Input
 
 from meshwb.models.cards import Card
+from meshwb.workbench.jobs.fields import Kind
 from meshwb.workbench.tui import actions
 from meshwb.workbench.tui.background import Feed
 from meshwb.workbench.tui.cells import MODEL_COLUMNS
-from meshwb.workbench.tui.scenes import next_map
+from meshwb.workbench.tui.scenes import Shading, next_map
 from meshwb.workbench.tui.screens.dialogs import Notice, Picker
 from meshwb.workbench.tui.screens.help import help_notice, palette
 from meshwb.workbench.tui.screens.sessions import SessionPicker
-from meshwb.workbench.tui.screens.viewer import Sight, open_viewer, save_picture
+from meshwb.workbench.tui.screens.viewer import Sight, look_of, open_viewer, save_picture
 from meshwb.workbench.tui.session import PageName
 from meshwb.workbench.tui.text import sections, with_keys
 from meshwb.workbench.tui.widgets.bars import Bar, TabBar, hints, key_button
 from meshwb.workbench.tui.widgets.listing import Listing
-from meshwb.workbench.tui.widgets.mesh_view import MeshView
+from meshwb.workbench.tui.widgets.mesh_view import MeshView, Scene
 from meshwb.workbench.tui.widgets.table import Rows
 from meshwb.workbench.viewer.raster import Camera
+from meshwb.workbench.viewer.request import Look
 from meshwb.workbench.workspace.live import read_log
 from meshwb.workbench.workspace.sessions import list_sessions
 from meshwb.workbench.workspace.victims import DEFAULT_VICTIM, list_models
@@ -67,7 +69,7 @@ class Page(Screen[None]):
     def compose(self) -> ComposeResult:
         keys = Bar()
         back = [key_button("esc", "back", "back")] * (self.session.tab != self.NAME)
-        help_key = "f1" if self.NAME in ("attack", "train") else "?"
+        help_key = "f1" if self.NAME in get_args(Kind) else "?"
         keys.set_buttons(
             hints(actions.PAGES[self.NAME]), [*back, key_button(help_key, "help", "help")]
         )
@@ -177,6 +179,18 @@ class Page(Screen[None]):
         self.session.heat_map = next_map(self.query_one(MeshView).scene, self.session.heat_map)
         self.reload()
 
+    def action_next_walk(self) -> None:
+        scene = self.query_one(MeshView).scene
+        if isinstance(scene, Scene) and scene.walks:
+            self.session.walk = (self.session.walk + 1) * (self.session.walk < scene.walks)
+            self.reload()
+        else:
+            self.bench.tell("No walks were saved with this: the attack walk saves some.")
+
+    @property
+    def shading(self) -> Shading:
+        return Shading(self.session.heat_map, self.session.walk)
+
     def enlarge(self, pane: str | None) -> None:
         """Fill the page with one pane, or with None show them all."""
         if pane not in self.PANES and self.maximized is None:
@@ -208,9 +222,13 @@ class Page(Screen[None]):
     async def action_new_attack(self) -> None:
         await self.bench.action_go("attack")
 
-    async def attack(self, victim: str) -> None:
-        """Open the attack form with this victim in it."""
+    async def attack(self, victim: str, **more: str) -> None:
+        """Open the attack form with this victim in it, and no other victim's imitator."""
         values = self.session.draft("attack").values
+        if values.get("victim", DEFAULT_VICTIM) != victim and "imitator" in values:
+            del values["imitator"]
+            values.pop("attack", None)
+        values |= more
         if victim == DEFAULT_VICTIM:
             values.pop("victim", None)
         else:
@@ -238,9 +256,9 @@ class Page(Screen[None]):
     def action_picture(self) -> None:
         self._with_sight(save_picture)
 
-    def _with_sight(self, act: Callable[["Workbench", Sight], None]) -> None:
+    def _with_sight(self, act: Callable[["Workbench", Sight, Look], None]) -> None:
         if sight := self.sight():
-            act(self.bench, sight)
+            act(self.bench, sight, look_of(self.query_one(MeshView).scene))
         else:
             self.bench.tell("There is no mesh to view here yet.")
 

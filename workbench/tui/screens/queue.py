@@ -113,7 +113,7 @@ class QueuePage(RunPage):
     def _show_plots(self) -> None:
         watch, run = self._watch, self.run
         self._plotted = watch.followed.name if watch and watch.followed else None
-        self._picture.display = not (run and run.kind == "train")
+        self._picture.display = not (run and run.model)
         self._status.show(_status(run, watch) if run and watch else "")
         if watch is None or run is None:
             self._plots.show("Loss, success and curvature are drawn here as an attack runs.")
@@ -196,7 +196,7 @@ def _why_no_curves(run: Run, watch: Watch) -> str:
 def _status(run: Run, watch: Watch) -> Text:
     followed = watch.followed
     if isinstance(followed, Live):
-        stage = "epoch" if run.kind == "train" else "round"
+        stage = "epoch" if run.model else "round"
         parts = [f"step {followed.step:,} of {followed.steps:,}"]
         parts += [f"{stage} {followed.round + 1}"] * (followed.round > 0)
         parts += [f"{duration(followed.eta)} left"] if (followed.eta or 0) >= 1 else []

@@ -11,7 +11,7 @@ from meshwb.workbench.jobs.forms import command_of
 from meshwb.workbench.jobs.queue import Run, list_items, list_runs
 from meshwb.workbench.jobs.summary import summarise
 from meshwb.workbench.tui.cells import RUN_COLUMNS, SIGNS
-from meshwb.workbench.tui.scenes import heat_scene, read_pair
+from meshwb.workbench.tui.scenes import Shading, heat_scene, read_pair
 from meshwb.workbench.tui.screens.runs import JUDGED, NO_RUNS, RunPage
 from meshwb.workbench.tui.text import facts, notes, sections, shell_line
 from meshwb.workbench.tui.widgets.listing import Listing
@@ -39,7 +39,7 @@ class ResultsPage(RunPage):
             lambda: self.run, self._read_summary, self._summary.show, self._summary.show, stamp=bool
         )
         self._gallery = self.feed(
-            lambda: (self.run, self._view.room, self.session.heat_map),
+            lambda: (self.run, self._view.room, self.shading),
             self._read_gallery,
             self._view.show,
             self._view.show,
@@ -68,8 +68,8 @@ class ResultsPage(RunPage):
             ("Command", shell_line(command_of(run.spec))),
         )
 
-    def _read_gallery(self, subject: tuple[Run | None, int, str]) -> Scene | str:
-        run, tiles, heat_map = subject
+    def _read_gallery(self, subject: tuple[Run | None, int, Shading]) -> Scene | str:
+        run, tiles, shading = subject
         if run is None:
             return ""
         items = [item for item in list_items(self.workspace, run.id) if item.folder][:tiles]
@@ -79,7 +79,7 @@ class ResultsPage(RunPage):
             Text.assemble(SIGNS[item.state], f" {item.label} → {item.prediction}") for item in items
         ]
         pairs = [read_pair(item.folder)[1] for item in items if item.folder]
-        return heat_scene(pairs, heat_map, captions)
+        return heat_scene(pairs, shading, captions)
 
     def on_table_changed(self) -> None:
         self._summary.label(f"Run {self.run.id}" if self.run else "Summary")

@@ -1,16 +1,16 @@
 """What can be done to runs, from every page that shows them."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from pathlib import Path
 
 from meshwb.workbench.jobs import actions as queue
-from meshwb.workbench.jobs.forms import clone, command_of
+from meshwb.workbench.jobs.forms import Draft, clone, command_of
 from meshwb.workbench.jobs.queue import Run
-from meshwb.workbench.tui.screens.dialogs import Prompt, copy_command
+from meshwb.workbench.jobs.spec import Planned, TrainSpec
+from meshwb.workbench.tui.screens.dialogs import copy_command
 from meshwb.workbench.tui.screens.page import Page
 from meshwb.workbench.tui.screens.viewer import Sight
-from meshwb.workbench.tui.text import count
+from meshwb.workbench.tui.session import Topic
+from meshwb.workbench.viewer.request import MOST_RUNS
 from meshwb.workbench.workspace.store import Workspace
 
 JUDGED = ("attack", "evaluate")
@@ -38,7 +38,7 @@ class RunPage(Page):
     def sight(self) -> Sight | None:
         if (run := self.run) is None or run.kind not in JUDGED or not run.completed:
             return None
-        return Sight(self.workspace.run_folder(run.id), run.id, self.mesh_name)
+        return Sight([self.workspace.run_folder(run.id)], [run.id], self.mesh_name)
 
     def for_each(
         self, runs: Sequence[Run], act: Callable[[Workspace, int], object]
@@ -48,11 +48,11 @@ class RunPage(Page):
     async def action_open(self) -> None:
         if (run := self.run) is None:
             return
-        if run.kind == "train":
-            self.session.table("models").wanted = run.victim
-            await self.bench.action_go("models")
-        elif run.kind == "prepare":
+        if run.kind == "prepare" or (isinstance(run.spec, TrainSpec) and run.spec.for_defense):
             self.toggle_pane("log")
+        elif run.model:
+            self.session.table("models").wanted = run.model
+            await self.bench.action_go("models")
         else:
             table = self.session.table("result")
             if run.id != self.session.inspected:
@@ -63,11 +63,11 @@ class RunPage(Page):
     async def action_clone(self) -> None:
         if (run := self.run) is None:
             return
-        if (kind := run.spec.kind) != "attack" and kind != "train":
-            self.bench.tell("Only attacks and trainings can be cloned.")
+        if not isinstance(spec := run.spec, Planned):
+            self.bench.tell("This run only prepared meshes, so there is nothing to clone.")
             return
-        self.session.drafts[kind] = clone(self.workspace, run)
-        await self.bench.action_go(kind)
+        self.session.drafts[spec.kind] = clone(self.workspace, run)
+        await self.bench.action_go(spec.kind)
 
     def action_copy(self) -> None:
         if run := self.run:
@@ -77,10 +77,10 @@ class RunPage(Page):
         runs = {run.id for run in self.main.table.marked}
         if len(runs) == 1 and self.run:
             runs.add(self.run.id)
-        if len(runs) != 2:
-            self.bench.tell("Mark two runs with space, then press d.")
+        if not 2 <= len(runs) <= MOST_RUNS:
+            self.bench.tell(f"Mark two runs with space, or up to {MOST_RUNS}, then press d.")
             return
-        self.session.compared = min(runs), max(runs)
+        self.session.compared = tuple(sorted(runs))
         await self.bench.action_go("compare")
 
     def action_retry(self) -> None:
@@ -100,29 +100,23 @@ class RunPage(Page):
             self.confirm("delete", question, self.for_each(runs, queue.delete))
 
     def action_export(self) -> None:
-        if (run := self.run) is None:
-            return
-
-        def export(folder: str) -> None:
-            self.bench.attempt(
-                lambda: queue.export_meshes(self.workspace, run, Path(folder).expanduser()),
-                lambda total: self.bench.tell(
-                    f"Wrote {count(total, 'mesh', 'meshes')} to {folder}"
-                ),
-            )
-
-        advice = "A folder for the attacked meshes, as OBJ files."
-        self.app.push_screen(Prompt(f"Export run {run.id}", advice, export, f"run-{run.id}"))
-
-    def action_evaluate(self) -> None:
-        def evaluate(run: Run, victim: str) -> None:
-            self.bench.attempt(
-                partial(queue.evaluate, self.workspace, run.id, victim),
-                lambda new: self.bench.tell(f"Run {new} judges the meshes of run {run.id}."),
-            )
+        from meshwb.workbench.tui.screens.exports import export_run  # it brings the reports along
 
         if run := self.run:
-            self.pick_model(f"Judge run {run.id} with", partial(evaluate, run))
+            export_run(self.bench, run)
+
+    async def action_evaluate(self) -> None:
+        if (run := self.run) and run.kind in JUDGED:
+            self.session.drafts["evaluate"] = Draft(kind="evaluate", values={"run": str(run.id)})
+            self.session.fields["evaluate"] = "victim"
+            await self.bench.action_go("evaluate")
+        elif run:
+            self.bench.tell("This run leaves no meshes to judge.")
+
+    async def action_report(self) -> None:
+        if runs := self.runs:
+            self.session.report_on(Topic(tuple(sorted(run.id for run in runs))))
+            await self.bench.action_go("report")
 
 
 def named(runs: Sequence[Run]) -> str:

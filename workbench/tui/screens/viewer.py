@@ -1,5 +1,6 @@
 """Popping out the 3D viewer. It has a process of its own, so its failures are only messages."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,8 +12,9 @@ from meshwb.core.errors import InputError
 from meshwb.workbench.tui.background import in_background
 from meshwb.workbench.tui.screens.dialogs import Choices, Notice, Prompt, copy_command
 from meshwb.workbench.tui.text import sections
+from meshwb.workbench.tui.widgets.mesh_view import Scene
 from meshwb.workbench.viewer import launch
-from meshwb.workbench.viewer.heat import MEANINGS
+from meshwb.workbench.viewer.request import WALKS, Look, Request
 
 if TYPE_CHECKING:
     from meshwb.workbench.tui.app import Workbench
@@ -20,28 +22,43 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Sight:
-    """A mesh file, or a run's folder and one of its results."""
+    """A mesh file, or the folders of runs and one of their results."""
 
-    source: Path
-    run: int | None = None
+    sources: Sequence[Path]
+    runs: Sequence[int] = ()
     mesh: str | None = None
 
+    def request(self, look: Look, figure: Path | None = None) -> Request:
+        source, *beside = self.sources
+        return Request(
+            source=source, beside=tuple(beside), mesh=self.mesh, look=look, figure=figure
+        )
 
-def open_viewer(bench: "Workbench", sight: Sight) -> None:
-    offer = partial(_offer_other_ways, bench, sight)
+
+def look_of(scene: Scene | str) -> Look:
+    """The viewer starts with the map and the walk that the terminal shows."""
+    look = Look()
+    if isinstance(scene, Scene) and scene.scale:
+        look = look.but(heat_map=scene.scale[0])
+    if isinstance(scene, Scene) and scene.walk:
+        look = look.but(overlays=(WALKS,), walk=scene.walk)
+    return look
+
+
+def open_viewer(bench: "Workbench", sight: Sight, look: Look) -> None:
+    offer = partial(_offer_other_ways, bench, sight, look)
     if launch.has_display():
         bench.tell("Opening the viewer…")
-        window = partial(launch.open_window, sight.source, sight.mesh)
-        in_background(bench, window, lambda _: None, offer)
+        in_background(bench, partial(launch.run_viewer, sight.request(look)), lambda _: None, offer)
     else:
         offer("There is no display here, so no window can open.")
 
 
-def _offer_other_ways(bench: "Workbench", sight: Sight, cause: str) -> None:
-    choices: Choices = {"p": ("save a PNG", partial(save_picture, bench, sight))}
+def _offer_other_ways(bench: "Workbench", sight: Sight, look: Look, cause: str) -> None:
+    choices: Choices = {"p": ("save a PNG", partial(save_picture, bench, sight, look))}
     command = ""
-    if sight.run is not None:
-        command = launch.desktop_command(sight.run, bench.workspace.root, sight.mesh)
+    if sight.runs:
+        command = launch.desktop_command(sight.runs, bench.workspace.root, sight.mesh)
         choices = {**choices, "y": ("copy the command", partial(copy_command, bench, command))}
     content = sections(
         ("", Text(cause)), ("On your own desktop, through ssh", Text(command, overflow="fold"))
@@ -50,21 +67,18 @@ def _offer_other_ways(bench: "Workbench", sight: Sight, cause: str) -> None:
     bench.push_screen(Notice("3D viewer", content, choices))
 
 
-def save_picture(bench: "Workbench", sight: Sight) -> None:
-    chosen = bench.session.heat_map
-    heat_map = chosen if chosen in MEANINGS else "displacement"
-
+def save_picture(bench: "Workbench", sight: Sight, look: Look) -> None:
     def write(name: str) -> Path:
         out = Path(name).expanduser().absolute()
         if out.exists():
             raise InputError(out, "exists already: choose another name")
-        launch.write_png(sight.source, out, sight.mesh, heat_map)
+        launch.run_viewer(sight.request(look, out))
         return out
 
     def start(name: str) -> None:
         bench.tell("Drawing…")
         bench.attempt(partial(write, name), lambda out: bench.tell(f"Saved {out}"))
 
-    parts = [f"run-{sight.run}", sight.mesh] if sight.run else [sight.source.stem]
+    parts = ["run", *map(str, sight.runs), sight.mesh] if sight.runs else [sight.sources[0].stem]
     name = "-".join(filter(None, parts)) + ".png"
     bench.push_screen(Prompt("Save a picture", "The PNG file to write.", start, name))

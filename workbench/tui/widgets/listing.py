@@ -11,10 +11,13 @@ T = TypeVar("T")
 
 
 class Listing(Pane, Generic[T]):
-    def __init__(self, state: TableState, title: str, id: str, snug: bool = False) -> None:
+    def __init__(
+        self, shown: TableState | Table[T], title: str, id: str, snug: bool = False
+    ) -> None:
         """A snug box is only as tall as its rows, within what the style sheet allows."""
         self._snug = snug
-        self.table: Table[T] = Table(state)
+        self.table: Table[T] = shown if isinstance(shown, Table) else Table(shown)
+        state = self.table.state
         self.title = title
         self._filter = Entry(
             state.filter,
@@ -69,5 +72,5 @@ class Listing(Pane, Generic[T]):
         if marked := len(self.table.state.marks & self.table.all.keys):
             counts.append(f"{marked:,} marked")
         if self._snug:
-            self.styles.height = (total or 2) + 3 + self.filtering
+            self.styles.height = (total or 2) + 2 + self.table.headings + self.filtering
         self.label(self.title, " · ".join(counts))

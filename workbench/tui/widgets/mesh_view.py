@@ -11,9 +11,16 @@ from rich.text import Text
 from textual import events
 
 from meshwb.workbench.tui.background import Lane
-from meshwb.workbench.tui.drawing.meshes import Figure, Line, Paint, draw_figure, heat_bar
+from meshwb.workbench.tui.drawing.meshes import (
+    Figure,
+    Line,
+    Paint,
+    draw_figure,
+    heat_bar,
+    walk_sample,
+)
 from meshwb.workbench.tui.session import Session
-from meshwb.workbench.tui.text import centred
+from meshwb.workbench.tui.text import centred, with_keys
 from meshwb.workbench.tui.themes import LOOKS
 from meshwb.workbench.tui.widgets.canvas import Canvas
 from meshwb.workbench.viewer.raster import Camera
@@ -27,11 +34,15 @@ MOST_TILES = 12
 class Scene:
     figures: Sequence[Figure]
     captions: Sequence[Text] = ()
-    """None at all, or one for each figure."""
+    """None at all, or one for each figure. They may have several lines."""
     scale: tuple[str, float] | None = None
     """What the heat shows, and the value at its hot end."""
     maps: Sequence[str] = ()
     """The heat maps that could be shown."""
+    walks: int = 0
+    """How many could be shown."""
+    walk: int = 0
+    """The one that is, from 1."""
 
 
 class MeshView(Canvas):
@@ -70,6 +81,7 @@ class MeshView(Canvas):
         truecolor = console.color_system == "truecolor"
         paint = None if self._no_color else LOOKS[self._session.theme].paint(truecolor)
         key = [_key(*scene.scale, width, paint, console)] if scene.scale else []
+        key += [_walk_key(scene, width, paint, console)] * bool(scene.walks)
         lines = _grid(scene, self._session.camera, width, height - len(key), paint, console)
         return lines + [[]] * (height - len(key) - len(lines)) + key
 
@@ -96,22 +108,34 @@ def _grid(
         range(count, 0, -1), key=lambda n: min(width // n, 2 * (height // math.ceil(count / n)))
     )
     across, down = width // columns, height // math.ceil(count / columns)
-    picture = min(down - bool(scene.captions), 2 * across // 3 + 1)
+    captions = [caption.split() for caption in scene.captions]
+    below = max(map(len, captions), default=0)
+    picture = min(down - below, 2 * across // 3 + 1)
     if across < 2 or picture < 1:
         return []
     blank: Line = []
-    above = (down - picture - bool(scene.captions)) // 2
+    above = (down - picture - below) // 2
     lines: list[Line] = [[] for _ in range(down * math.ceil(count / columns))]
     for index, figure in enumerate(scene.figures):
         tile = [blank] * above + draw_figure(figure, camera, across, picture, paint)
-        if scene.captions:
-            caption = scene.captions[index].copy()
+        for line in range(below):
+            caption = captions[index][line] if line < len(captions[index]) else Text()
             caption.truncate(across - 1, overflow="ellipsis")
             caption.align("center", across)
             tile.append(list(Text.assemble(caption).render(console)))
-        for row, line in enumerate(tile, index // columns * down):
-            lines[row] += line
+        for row, cells in enumerate(tile, index // columns * down):
+            lines[row] += cells
     return lines
+
+
+def _walk_key(scene: Scene, width: int, paint: Paint | None, console: Console) -> Line:
+    if not scene.walk:
+        hint = with_keys(f"`o` draws its {scene.walks} walks")
+        hint.align("center", width)
+        return list(hint.render(console))
+    words = f" walk {scene.walk} of {scene.walks}"
+    margin = Segment(" " * ((width - len(words) - 2) // 2))
+    return [margin, walk_sample(paint), Segment(words, console.get_style("muted"))]
 
 
 def _key(name: str, top: float, width: int, paint: Paint | None, console: Console) -> Line:

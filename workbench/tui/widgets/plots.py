@@ -15,7 +15,7 @@ SMALLEST = (22, 6)
 
 
 class Plots(Canvas):
-    def __init__(self, paged: Callable[[int, int], object]) -> None:
+    def __init__(self, paged: Callable[[int, int], object] = lambda *_: None) -> None:
         """`paged` hears which page of plots is on show, and of how many."""
         super().__init__()
         self._paged = paged

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Generic, NamedTuple, TypeVar
 
 from rich.cells import cell_len, set_cell_size
@@ -38,6 +39,8 @@ class Column(Generic[T]):
     """For figures, which stand to the right and are never cut short."""
     optional: int = 0
     """When space runs out, the columns with the highest number go first; 0 always stays."""
+    group: str = ""
+    """A heading that it shares with its neighbours, where the table is a `Grid`."""
 
 
 class Row(NamedTuple, Generic[T]):
@@ -118,8 +121,13 @@ class Table(Canvas, Generic[T], can_focus=True):
         return self.marked or [row.item for row in self.listed[self.index : self.index + 1]]
 
     @property
+    def headings(self) -> int:
+        """Lines above the rows."""
+        return 1
+
+    @property
     def page(self) -> int:
-        return max(self.size.height - 1, 1)
+        return max(self.size.height - self.headings, 1)
 
     @property
     def in_view(self) -> list[T]:
@@ -187,14 +195,7 @@ class Table(Canvas, Generic[T], can_focus=True):
         top = min(max(self._top, self.index - page + 1), self.index, count - page)
         self._top = top = max(top, 0)
         self._spans = self._fit(width - MARGIN)
-        arrow = "▼" if self.state.descending else "▲"
-        titles = tuple(
-            Cell(column.title.upper() + arrow, "key")
-            if column.title == self.state.sort
-            else Cell(column.title.upper(), "heading")
-            for column in self.all.columns
-        )
-        lines = [self._line(titles, False, NO_STYLE, width)]
+        lines = self._heading_lines(width)
         thumb = max(page * page // count, 1)
         above = round(top / max(count - page, 1) * (page - thumb))
         for line, row in enumerate(self.listed[top : top + page]):
@@ -206,27 +207,47 @@ class Table(Canvas, Generic[T], can_focus=True):
                 lines[-1].append(Segment("▐", tone("faint")))
         return lines
 
+    def _heading_lines(self, width: int) -> list[Line]:
+        arrow = "▼" if self.state.descending else "▲"
+        titles = tuple(
+            Cell(column.title.upper() + arrow, "key")
+            if column.title == self.state.sort
+            else Cell(column.title.upper(), "heading")
+            for column in self.all.columns
+        )
+        return [self._line(titles, False, NO_STYLE, width)]
+
+    def _cell_style(self, cell: Cell, index: int, row: Style) -> Style:
+        if row and cell.tone in ("muted", "faint"):
+            return row
+        return self.app.console.get_style(cell.tone) + row
+
     def _line(self, cells: Sequence[Cell], marked: bool, style: Style, width: int) -> Line:
         tone = self.app.console.get_style
         line = [Segment("● ", tone("warn") + style) if marked else Segment("  ", style)]
         for column, index, room in self._spans:
             text = cells[index].text
             if (length := cell_len(text)) > room:
-                text, length = _shorten(text, room), room
+                text, length = shorten(text, room), room
             space = " " * (room - length)
-            text = (space + text if column.right else text + space) + " " * GAP
-            muted = bool(style) and cells[index].tone in ("muted", "faint")
-            line.append(Segment(text, style if muted else tone(cells[index].tone) + style))
+            text = space + text if column.right else text + space
+            own = self._cell_style(cells[index], index, style)
+            gap = own if own.bgcolor == style.bgcolor else style  # fewer escape codes
+            line += [Segment(text, own), Segment(" " * GAP, gap)]
         return list(Segment.simplify(Segment.adjust_line_length(line, width - 1, style)))
 
-    def _fit(self, width: int) -> list[tuple[Column[T], int, int]]:
-        """Each column that has room, with its index and width. Empty columns are left out."""
-        columns = self.all.columns
-        rooms = {
+    def _rooms(self) -> dict[int, int]:
+        """The width that each column would like, by its index. Empty columns are left out."""
+        filled = zip(self.all.columns, self.all.widths, strict=True)
+        return {
             index: max(content, len(column.title) + (column.title == self.state.sort))
-            for index, (column, content) in enumerate(zip(columns, self.all.widths, strict=True))
+            for index, (column, content) in enumerate(filled)
             if content
         }
+
+    def _fit(self, width: int) -> list[tuple[Column[T], int, int]]:
+        """Each column that has room, with its index and width."""
+        columns, rooms = self.all.columns, self._rooms()
 
         def cut_to(widest: int) -> dict[int, int]:
             return {
@@ -242,18 +263,19 @@ class Table(Canvas, Generic[T], can_focus=True):
         widest = next((room for room in range(width, 1, -1) if excess(room) <= 0), 1)
         return [(columns[index], index, room) for index, room in cut_to(widest).items()]
 
+    def _column_at(self, x: int) -> int | None:
+        edges = accumulate(room + GAP for _, _, room in self._spans)
+        spans = zip(self._spans, edges, strict=True)
+        return next((index for (_, index, _), edge in spans if x < edge + 2), None)
+
     def on_click(self, event: events.Click) -> None:
-        index = self._top + event.y - 1
-        if event.y == 0:
-            edge = 2
-            for column, _, room in self._spans:
-                edge += room + GAP
-                if event.x < edge:
-                    again = column.title == self.state.sort and not self.state.descending
-                    self.sort(column.title, descending=again)
-                    break
+        index = self._top + event.y - self.headings
+        if event.y < self.headings:
+            if (column := self._column_at(event.x)) is not None:
+                title = self.all.columns[column].title
+                self.sort(title, descending=title == self.state.sort and not self.state.descending)
         elif event.x == self.size.width - 1 and len(self.listed) > self.page:
-            self.move_to((event.y - 1) * len(self.listed) // max(self.page - 1, 1))
+            self.move_to((event.y - self.headings) * len(self.listed) // max(self.page - 1, 1))
         elif index < len(self.listed):
             self.move_to(index)
             if event.x < 2:
@@ -272,7 +294,7 @@ class Table(Canvas, Generic[T], can_focus=True):
         self.redraw()
 
 
-def _shorten(text: str, width: int) -> str:
+def shorten(text: str, width: int) -> str:
     """Cut to `width` cells. Names often differ only by a closing number, so that is kept."""
     ending = re.search(r"\d{1,5}$", text, re.ASCII)
     tail = ending.group() if ending and width > 8 else ""

@@ -1,0 +1,59 @@
+"""A result's sweep and a report's figures, as plots."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from meshwb.core.evaluation.sweeps import Sweep
+from meshwb.core.geometry.mesh import Floats
+from meshwb.workbench.tui.drawing.curves import Axis, Curve, Plot
+from meshwb.workbench.tui.themes import SERIES
+from meshwb.workbench.viewer.chart import binned_success, span_of
+
+if TYPE_CHECKING:
+    from meshwb.workbench.reports import figures
+
+
+def sweep_plot(sweep: Sweep, searched: Floats | None) -> Plot:
+    """Success and the goal's probability, with the places at which MaxOT tried it."""
+    low, high = span_of(sweep)
+    axis = Axis(sweep.axis, f"{low:g}", f"{high:g}")
+
+    def along(positions: Floats) -> Floats:
+        return (positions - low) / (high - low)
+
+    ends, shares = binned_success(sweep)
+    positions, chances = along(np.array(sweep.positions)), np.array(sweep.probabilities)
+    curves = [
+        Curve(along(np.repeat(ends, 2)[1:-1]), np.repeat(shares, 2), "good", "s", "success"),
+        Curve(positions, chances, "accent", "p", "goal's probability"),
+    ]
+    if searched is not None and len(searched):
+        curves.append(Curve(along(searched[:, 0]), searched[:, 1], "warn", scattered=True))
+    worst = along(np.array([sweep.worst_position])).tolist()
+    return Plot("", curves, 1, restarts=worst, limits=(0, 1), axis=axis)
+
+
+def figure_plot(plot: "figures.Plot") -> Plot:
+    """Each line has a number at its end, which the legend explains."""
+    scaled = np.log10 if plot.log_x else np.asarray
+    every = np.concatenate([curve.x for curve in plot.curves])
+    low, high = every.min(), every.max()
+    ends = [plot.ticks[int(x)] if plot.ticks else f"{float(f'{x:.2g}'):g}" for x in (low, high)]
+    curves = [
+        Curve(
+            (scaled(curve.x) - scaled(low)) / (scaled(high) - scaled(low) or 1),
+            curve.y,
+            SERIES[place % len(SERIES)],
+            str(place + 1),
+            curve.label + ", quoted" * curve.quoted,
+        )
+        for place, curve in enumerate(plot.curves)
+    ]
+    return Plot(
+        " · ".join(filter(None, [plot.metric.title, plot.title])),
+        curves,
+        1,
+        limits=(0, 1) if plot.metric.is_share else None,
+        axis=Axis(plot.x_title.removesuffix(" budget") + ", log" * plot.log_x, *ends),
+    )

@@ -1,0 +1,117 @@
+"""What the report page shows of a topic. These read the workspace: call them off the loop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+
+from meshwb.core.errors import InputError
+from meshwb.workbench.jobs.queue import Item, list_items
+from meshwb.workbench.reports import figures, tables
+from meshwb.workbench.reports.report import Report, report_on_runs
+from meshwb.workbench.studies.catalogue import find_studies
+from meshwb.workbench.studies.running import report_on_studies
+from meshwb.workbench.tui.drawing.charts import figure_plot
+from meshwb.workbench.tui.drawing.curves import Plot
+from meshwb.workbench.tui.session import CellPlace, Topic
+from meshwb.workbench.tui.widgets.table import Cell, Column, Rows
+from meshwb.workbench.workspace.store import Workspace, file_stamp
+
+PLOTTED = ("budget", "angle", "setting", "steps")
+"""The kinds of figure that a terminal can draw, in the order in which they are shown."""
+Numbered = tuple[int, tables.Row]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str
+    plots: Sequence[Plot] | str
+
+
+def stamp_of(workspace: Workspace, topic: Topic) -> tuple[int, str | None]:
+    return workspace.revision(), file_stamp(topic.study)
+
+
+def read_report(workspace: Workspace, topic: Topic) -> Report:
+    return _read_report(workspace, topic, stamp_of(workspace, topic))
+
+
+@lru_cache(maxsize=1)
+def _read_report(workspace: Workspace, topic: Topic, stamp: object) -> Report:
+    if topic.study:
+        return report_on_studies(workspace, find_studies(topic.study, topic.quick)[:1])[0]
+    return report_on_runs(workspace, topic.names)
+
+
+def read_chart(workspace: Workspace, report: Report, turn: int) -> Chart:
+    """One of the report's figures. Only that one's files are read."""
+    offered = [one for kind in PLOTTED for one in report.figures if one[0].kind == kind]
+    if not offered:
+        return Chart("Figure", "", "This report has no curves. `e` exports its other figures.")
+    place = turn % len(offered)
+    title = offered[place][0].kind.capitalize()
+    title += f" · {place + 1} of {len(offered)}" * (len(offered) > 1)
+    for figure in figures.make_figures(workspace, replace(report, figures=(offered[place],))):
+        assert isinstance(figure.content, Sequence)
+        return Chart(
+            title, f"{figure.title}. {figure.caption}", [*map(figure_plot, figure.content)]
+        )
+    return Chart(title, "", "No results to draw yet.")
+
+
+def shared_labels(table: tables.Table) -> dict[str, str]:
+    """Those that every row has, by heading. The table leaves them out, unless no other is left."""
+    measured = [row.labels for row in table.rows if row.kind == "measured"]
+    columns = zip(table.stubs, zip(*measured, strict=True), strict=False)
+    shared = {stub: labels[0] for stub, labels in columns if len(set(labels)) == 1}
+    return dict(list(shared.items())[: len(table.stubs) - 1])
+
+
+def rows_of(table: tables.Table) -> Rows[Numbered]:
+    """The labels' columns and then the table's own, of which the unneeded are empty."""
+    shared = shared_labels(table)
+
+    def label(index: int, numbered: Numbered) -> Cell:
+        row, first = numbered[1], next(at for at, s in enumerate(table.stubs) if s not in shared)
+        if row.kind == "quoted":
+            return Cell(f"  {tables.QUOTED}" * (index == first), "violet")
+        return Cell("" if table.stubs[index] in shared else row.labels[index])
+
+    def figure(index: int, numbered: Numbered) -> Cell:
+        cell = numbered[1].cells[index]
+        text, found = cell.text, cell.estimate
+        if found and found.interval and (metric := table.columns[index].metric) and metric.is_share:
+            text += " [{:.0f}, {:.0f}]".format(*(100 * end for end in found.interval))
+        tone = "warn" if cell.flagged else "violet" if numbered[1].kind == "quoted" else "none"
+        return Cell("! " * cell.flagged + text, tone, found.value if found else None)
+
+    columns = [Column(stub, partial(label, index)) for index, stub in enumerate(table.stubs)]
+    columns += [
+        Column(column.title, partial(figure, index), right=True, group=column.group)
+        for index, column in enumerate(table.columns)
+    ]
+    return Rows(columns, enumerate(table.rows), lambda numbered: numbered[0])
+
+
+def main_column(table: tables.Table) -> int:
+    """Where among those of `rows_of` the cursor starts: past the clean accuracy."""
+    first = table.columns[0].metric if table.columns else None
+    return len(table.stubs) + bool(first and first.name == "clean_accuracy")
+
+
+def cell_title(table: tables.Table, row: tables.Row, column: int) -> str:
+    shared = shared_labels(table)
+    own = [text for stub, text in zip(table.stubs, row.labels, strict=False) if stub not in shared]
+    return ", ".join(filter(None, [*own, table.columns[column].group]))
+
+
+def read_cell(workspace: Workspace, topic: Topic, place: CellPlace) -> tuple[str, list[Item]]:
+    """A cell's title, and the meshes behind it under every seed."""
+    try:
+        table = read_report(workspace, topic).tables[place.table]
+        cell = (row := table.rows[place.row]).cells[place.column]
+    except IndexError:
+        raise InputError("the report", "no longer has this cell") from None
+    wanted = {(record.run, record.name) for record in cell.records}
+    items = [item for run in cell.runs for item in list_items(workspace, run)]
+    return cell_title(table, row, place.column), [i for i in items if (i.run, i.name) in wanted]

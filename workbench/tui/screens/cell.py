@@ -1,0 +1,17 @@
+"""The meshes behind one cell of a report, which may lie in several runs."""
+
+from meshwb.workbench.jobs.queue import get_run
+from meshwb.workbench.tui.reporting import read_cell
+from meshwb.workbench.tui.screens.result import Listed, MeshesPage
+from meshwb.workbench.tui.session import CellPlace, Topic
+
+
+class CellPage(MeshesPage[tuple[Topic, CellPlace]]):
+    NAME = "cell"
+
+    def subject(self) -> tuple[Topic, CellPlace]:
+        return self.session.topic, self.session.cell
+
+    def read(self, subject: tuple[Topic, CellPlace]) -> Listed:
+        title, items = read_cell(self.workspace, *subject)
+        return Listed.of(title, [get_run(self.workspace, n) for n in {i.run for i in items}], items)
