@@ -20,7 +20,7 @@ _USUAL: dict[str, dict[str, Any]] = {
     "meshwalker": {"epochs": 400},
     "meshcnn": {"epochs": 100, "batch_size": 16, "learning_rate": 0.005, "label_smoothing": 0.1},
     "pdmeshnet": {"epochs": 70, "batch_size": 8, "learning_rate": 0.005, "label_smoothing": 0.1},
-    "meshnet": {"epochs": 40, "batch_size": 16, "learning_rate": 0.004, "label_smoothing": 0.1},
+    "meshnet": {"epochs": 25, "batch_size": 16, "learning_rate": 0.004, "label_smoothing": 0.1},
     "chebynet": {"epochs": 40, "batch_size": 16, "turn": "any"},
 }
 """Where an architecture's defaults differ from those of the fields."""

@@ -23,6 +23,7 @@ class EdgeNetwork(MeshNetwork):
 
     def __init__(self, card: Card, features: int, width: int) -> None:
         super().__init__(card)
+        self.before_head: nn.Module = nn.Identity()
         self.fc1, self.fc2 = nn.Linear(width, _HIDDEN), nn.Linear(_HIDDEN, len(card.classes))
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("deviation", torch.ones(features))
@@ -50,7 +51,7 @@ class EdgeNetwork(MeshNetwork):
         rows = (self.features(edges.diamonds(meshes.vertices)) - self.mean) / self.deviation
         rows, counts = self.pooled(rows, edges)
         means = torch.stack([part.mean(dim=0) for part in rows.split(counts)])
-        logits: Tensor = self.fc2(self.fc1(means).relu())
+        logits: Tensor = self.fc2(self.fc1(self.before_head(means)).relu())
         return logits
 
 

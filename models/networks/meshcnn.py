@@ -20,7 +20,7 @@ from meshwb.models.networks.sparse import Sparse, means
 from meshwb.models.networks.surfaces import WIDE
 
 WIDTHS = {"published": (64, 128, 256, 256), "compact": (16, 32, 48, 64)}
-GROUPS = {"published": 16, "compact": 4}
+GROUPS = 16
 KEPT = (600, 450, 300, 180)
 """The edges that are left after each stage, of 750."""
 SOFTENING = 0.1
@@ -66,9 +66,17 @@ class Residual(nn.Module):
         return torch.relu_(hidden + self.conv1(self.bn1(hidden.relu()), rings))
 
 
+class MeshNorm(nn.GroupNorm):
+    def forward(self, rows: Tensor) -> Tensor:
+        """One mesh's rows (E, C), which are read in place, as an image with its channels last."""
+        image = super().forward(rows[None, None].permute(0, 3, 1, 2))
+        return image.permute(0, 2, 3, 1).view_as(rows)
+
+
 class MeshCNN(EdgeNetwork):
     COMPACT = (
-        "Widths 16/32/48/64 in place of 64/128/256/256; 4 groups in a norm in place of 16; "
+        "Widths 16/32/48/64 in place of 64/128/256/256; batch norm in place of group norm, "
+        "and before the head; "
         "true angles, which do not depend on scale; a dihedral angle that tells convex from "
         "concave; and the logarithms of the two height ratios."
     )
@@ -79,7 +87,10 @@ class MeshCNN(EdgeNetwork):
         self.radius, self.compact = card.radius, card.size == "compact"
         for stage, (inputs, outputs) in enumerate(pairwise((5, *widths))):
             self.add_module(f"conv{stage}", Residual(inputs, outputs))
-            self.add_module(f"norm{stage}", nn.GroupNorm(GROUPS[card.size], outputs))
+            norm = nn.BatchNorm1d(outputs) if self.compact else MeshNorm(GROUPS, outputs)
+            self.add_module(f"norm{stage}", norm)
+        if self.compact:
+            self.before_head = nn.BatchNorm1d(widths[-1])
 
     def features(self, diamonds: Tensor) -> Tensor:
         """The dihedral angle, both far angles and both heights over the edge's length."""
@@ -101,19 +112,13 @@ class MeshCNN(EdgeNetwork):
         for stage, kept in enumerate(KEPT):
             rows = self.get_submodule(f"conv{stage}")(rows, Rings(left, rows))
             norm = self.get_submodule(f"norm{stage}")
-            rows = torch.cat([_normed(norm, part) for part in rows.split(left.counts.tolist())])
-            rows = rows.relu_()
+            parts = [rows] if self.compact else rows.split(left.counts.tolist())
+            rows = torch.cat([norm(part) for part in parts]).relu_()
             costs = torch.linalg.vector_norm(rows.detach(), dim=1).cpu().double().numpy()
             left, holdings = collapse(left, costs, edges.counts * kept // 750)
             holders, held = on(rows, holdings)
             rows = means(holders, held, int(left.counts.sum())) @ rows
         return rows, left.counts.tolist()
-
-
-def _normed(norm: nn.Module, rows: Tensor) -> Tensor:
-    """A group norm over one mesh's rows (E, C), which it reads in place, as channels last."""
-    image: Tensor = norm(rows[None, None].permute(0, 3, 1, 2))
-    return image.permute(0, 2, 3, 1).view_as(rows)
 
 
 def _angle(first: Tensor, second: Tensor) -> Tensor:

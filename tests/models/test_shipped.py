@@ -1,3 +1,5 @@
+import tarfile
+
 import numpy as np
 import pytest
 import torch
@@ -6,13 +8,17 @@ from meshwb import sample_meshes
 from meshwb.core.data.datasets import find_meshes
 from meshwb.core.data.files import read_mesh
 from meshwb.core.errors import InputError
+from meshwb.core.geometry.preparation import PrepareSettings
 from meshwb.models.cards import KNOWN_CLASSES, SHIPPED, find_model, read_card, shipped_cards
 from meshwb.models.clouds import sample_cloud
 from meshwb.models.loading import load_victim
+from meshwb.models.meshes import prepare_afresh
 from meshwb.models.scoring import log_probabilities
 
 FLOORS = {"pointnet": 0.88, "pointnet2": 0.89, "dgcnn": 0.89}
-NAMES = [card.name for card in shipped_cards()]
+NAMES = [card.name for card in shipped_cards() if card.kind == "points"]
+ON_MESHES = [card for card in shipped_cards() if card.kind == "mesh" and not card.imitates]
+MESH_DATA = {"shrec11": (120, 0.95, 500, "Veltkamp"), "modelnet10": (300, 0.85, 2000, "Wu")}
 
 
 def answers(name, points):
@@ -22,7 +28,7 @@ def answers(name, points):
 
 def test_the_cards_are_complete_and_the_weights_small():
     assert "pointnet-modelnet40" in NAMES
-    for card in shipped_cards():
+    for card in (read_card(find_model(name)) for name in NAMES):
         assert (card.classes, card.up, card.total) == (KNOWN_CLASSES["modelnet40"], "z", 2468)
         assert card.accuracy >= FLOORS[card.architecture] and not card.warnings
         assert "Wu" in card.data and card.command.startswith(f"meshwb train {card.architecture} ")
@@ -50,3 +56,32 @@ def test_the_card_tells_the_truth_about_three_hard_classes(name, shared):
         right, total = read_card(find_model(name)).per_class[label]
         found = answers(name, points[labels == label])
         assert (np.sum(found == label), len(found)) == (pytest.approx(right, abs=1), total)
+
+
+@pytest.mark.parametrize("card", ON_MESHES, ids=lambda card: card.name)
+def test_a_mesh_model_has_a_complete_card_and_takes_the_samples_unchanged(card):
+    total, floor, faces, credit = MESH_DATA[card.name.partition("-")[2]]
+    assert (card.total, card.faces, card.size, card.warnings) == (total, faces, "compact", ())
+    assert card.accuracy >= floor and credit in card.data and card.differences
+    assert card.command.startswith(f"meshwb train {card.architecture} ")
+    assert find_model(card.name).stat().st_size <= 2e6
+    victim, entries = load_victim(find_model(card.name)), find_meshes(sample_meshes.FOLDER)
+    meshes = {entry.label: read_mesh(entry.path) for entry in entries}
+    assert all(victim.fitted(mesh) is mesh for mesh in meshes.values())
+    if known := [label for label in meshes if label in card.classes and faces == 2000]:
+        assert np.mean(answers(card.name, [meshes[label] for label in known]) == known) >= 0.8
+
+
+def test_the_shrec11_cards_tell_the_truth_about_their_weakest_classes(shared, tmp_path):
+    cards = [card for card in ON_MESHES if card.name.endswith("shrec11")]
+    weakest = {card.name: min(card.per_class, key=card.per_class.get) for card in cards}
+    with tarfile.open(shared / "data/shrec11.tar.xz") as archive:
+        for member in archive:
+            if any(f"/{label}/test/" in member.name for label in weakest.values()):
+                archive.extract(member, tmp_path, filter="data")
+    assert cards
+    for card in cards:
+        label = weakest[card.name]
+        paths = tmp_path.glob(f"**/{label}/test/*.obj")
+        found = answers(card.name, [prepare_afresh(path, PrepareSettings()) for path in paths])
+        assert (np.sum(found == label), len(found)) == card.per_class[label]

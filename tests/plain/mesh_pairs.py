@@ -9,7 +9,7 @@ from torch import nn
 from meshwb.models.cards import Card
 from meshwb.models.layouts import recognise
 from meshwb.models.loading import shapes_of, untrained
-from tests.plain.meshcnn import PlainMeshCNN, true_features
+from tests.plain.meshcnn import PlainMeshCNN
 from tests.plain.meshnet import PlainMeshNet
 from tests.plain.pairs import unsettled
 from tests.plain.pdmeshnet import PlainPDMeshNet
@@ -17,9 +17,7 @@ from tests.plain.pdmeshnet import PlainPDMeshNet
 CLASSES = ("ant", "bee", "cat")
 TWINS = {
     ("meshcnn", "published"): PlainMeshCNN,
-    ("meshcnn", "compact"): partial(
-        PlainMeshCNN, widths=(16, 32, 48, 64), groups=4, features=true_features
-    ),
+    ("meshcnn", "compact"): partial(PlainMeshCNN, compact=True),
     ("pdmeshnet", "published"): PlainPDMeshNet,
     ("pdmeshnet", "compact"): partial(
         PlainPDMeshNet, widths=(32, 64, 64), heads=2, groups=1, logarithms=True

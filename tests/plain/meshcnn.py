@@ -153,15 +153,19 @@ class Stage(nn.Module):
 
 
 class PlainMeshCNN(nn.Module):
-    def __init__(self, classes, widths=(64, 128, 256, 256), groups=16, features=edge_features):
+    def __init__(self, classes, compact=False):
         super().__init__()
+        widths = (16, 32, 48, 64) if compact else (64, 128, 256, 256)
         for i, (inputs, outputs) in enumerate(pairwise((5, *widths))):
             setattr(self, f"conv{i}", Stage(inputs, outputs))
-            setattr(self, f"norm{i}", nn.GroupNorm(groups, outputs))
+            setattr(
+                self, f"norm{i}", nn.BatchNorm1d(outputs) if compact else nn.GroupNorm(16, outputs)
+            )
+        self.before_head = nn.BatchNorm1d(widths[-1]) if compact else nn.Identity()
         self.fc1, self.fc2 = nn.Linear(widths[-1], 100), nn.Linear(100, classes)
         self.mean = torch.tensor([1.6, 1.3, 1.5, 0.7, 1.1])
         self.std = torch.tensor([0.1, 0.2, 0.2, 0.3, 0.4])
-        self.features = features
+        self.features = true_features if compact else edge_features
 
     def forward(self, vertices, faces):
         surface = Surface(faces.tolist())
@@ -173,4 +177,4 @@ class PlainMeshCNN(nn.Module):
             x = getattr(self, f"norm{i}")(x).relu()
             holds = surface.pool(x[0].square().sum(0).tolist(), edges * kept // 750).to(x)
             x = x @ holds.T / holds.sum(1)
-        return self.fc2(self.fc1(x.mean(2)).relu())[0]
+        return self.fc2(self.fc1(self.before_head(x.mean(2))).relu())[0]
