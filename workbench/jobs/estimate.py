@@ -17,13 +17,15 @@ ALIKE = (
     *("defense", "robust", "transform", "scan"),
 )
 SLOWER = {
-    **{"pointnet": 1, "pointnet2": 4, "dgcnn": 4},
-    **{"meshwalker": 1, "meshcnn": 1, "pdmeshnet": 1, "meshnet": 1, "chebynet": 1},
+    **{"pointnet": 1, "pointnet2": 4, "dgcnn": 7},
+    **{"meshwalker": 3, "meshcnn": 1, "pdmeshnet": 1, "meshnet": 1, "chebynet": 1},
 }
 """How many times longer than on PointNet an attack takes on each network."""
-DEFENCE_COST = {"srs": 0, "sor": 0.3, "dup-net": 3, "if-defense": 10}
+DEFENCE_COST = {"srs": 0, "sor": 0.5, "dup-net": 3, "if-defense": 10}
 """What each defence adds to that."""
-JUDGING, SWEEPING, QUERY = 0.4, 0.6, 0.03
+ROBUST = 1.5
+"""How many times longer a step takes under transformations, which need more draws."""
+JUDGING, SWEEPING, QUERY = 0.4, 0.6, 0.015
 """Seconds on PointNet and one core: for a mesh's verdict and its sweep, and to learn one answer."""
 
 
@@ -89,6 +91,7 @@ def _typical_pace(workspace: Workspace, spec: Planned) -> tuple[float, int] | No
     if recipe.typical_seconds is None:
         return None
     seconds = recipe.typical_seconds * _growth(spec, dict(recipe.defaults))
+    seconds *= ROBUST if spec.robust else 1
     return seconds * (1 if attack.imitates else slower) + sweep * slower, default_processes()
 
 
