@@ -191,7 +191,7 @@ class SurveySpec(Defended):
 
     def answerer(self, victim_digest: str | None) -> str | None:
         """What the library files these predictions under."""
-        guard = [self.defense, self.defense_file and self.defense_file.digest]
+        guard = [self.defense, self.defense_file.digest if self.defense_file else None]
         return victim_digest and " ".join([victim_digest, *filter(None, guard)])
 
 
