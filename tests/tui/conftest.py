@@ -8,6 +8,7 @@ import pytest
 from pydantic import Field
 
 from meshwb.core.attacks import registry
+from meshwb.core.attacks.recipes import Attack, Recipe, Settings
 from meshwb.workbench.tui.app import Workbench
 from meshwb.workbench.workspace import library
 from meshwb.workbench.workspace.store import Workspace
@@ -23,12 +24,12 @@ def pytest_pyfunc_call(pyfuncitem):
     return None
 
 
-class Quick(registry.Settings):
+class Quick(Settings):
     steps: int = Field(100, ge=1, description="Steps for one mesh.")
     handles: int = Field(8, ge=1, description="Points that pull the surface.")
 
 
-class Published(registry.Settings):
+class Published(Settings):
     steps: int = Field(250, ge=1, description="Steps in each round.")
     beta: float = Field(1500, gt=0, description="Weight of the regulariser.")
 
@@ -37,12 +38,12 @@ class Published(registry.Settings):
 def workspace(tmp_path, monkeypatch):
     """Its samples, model and attack are made here, and no worker ever starts in it."""
     recipes = {
-        "default": registry.Recipe("Quick", Quick(), "nowhere:attack"),
-        "paper": registry.Recipe("Published", Published(), "nowhere:attack"),
+        "default": Recipe("Quick", Quick(), "nowhere:attack"),
+        "paper": Recipe("Published", Published(), "nowhere:attack"),
     }
-    for name in list(registry.ATTACKS):
+    for name in registry.ATTACKS.keys() - {"iso", "noise"}:
         monkeypatch.delitem(registry.ATTACKS, name)
-    attack = registry.Attack("A stand-in", "white-box", ("points",), recipes)
+    attack = Attack("A stand-in", "white-box", ("points",), recipes)
     monkeypatch.setitem(registry.ATTACKS, "iso", attack)
     monkeypatch.setattr("meshwb.sample_meshes.FOLDER", fabric.write_shapes(tmp_path / "shapes"))
     monkeypatch.setattr("meshwb.models.cards.SHIPPED", tmp_path / "shipped")

@@ -7,7 +7,7 @@ from safetensors.numpy import save_file
 
 from meshwb.core.data.files import read_mesh, write_obj
 from meshwb.core.evaluation.maps import vertex_maps
-from meshwb.core.evaluation.verdict import Distortion, Verdict
+from meshwb.core.evaluation.verdict import Answers, Distortion, Verdict
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.preparation import Health
 from meshwb.models.cards import Card
@@ -52,7 +52,7 @@ def write_shapes(folder):
     return folder
 
 
-def write_model(folder, name=DEFAULT_VICTIM):
+def write_model(folder, name=DEFAULT_VICTIM, **fields):
     """A card with no network behind it."""
     scores = {label: (20 + at, 25) for at, label in enumerate(CLASSES)}
     card = Card(
@@ -62,7 +62,7 @@ def write_model(folder, name=DEFAULT_VICTIM):
         data="Turned shapes",
         command=f"meshwb train pointnet --data shapes --name {name}",
         tested_on="100 other shapes",
-        per_class=scores,
+        **{"per_class": scores} | fields,
     )
     folder.mkdir(exist_ok=True)
     weights = {"feat.conv1.weight": np.zeros((64, 3, 1), np.float32)}
@@ -120,14 +120,18 @@ def refuse(workspace, item, cause):
     ledger.finish(workspace, get_run(workspace, item.run), item, Ending("refused", cause), 0.1)
 
 
-def finish(workspace, item, fooled=True, by=0.1):
+def finish(workspace, item, fooled=True, by=0.1, arrays=(), rebuilt=False, **fields):
+    """`arrays` and `fields` go to the result's `Arrays` and `Result`."""
     run, clean = get_run(workspace, item.run), read_mesh(Path(item.path))
+    attacked = bent(turned([(0.5, 0), (0.6, 1)], 7) if rebuilt else clean, by)
     label = item.label if item.label in CLASSES else CLASSES[0]
 
     def chances(name):
         return tuple(0.91 if other == name else 0.03 for other in CLASSES)
 
     cost = {name: by / 25 * (1 + at) for at, name in enumerate(Distortion.model_fields)}
+    if rebuilt:
+        cost = {name: cost[name] for name in ("chamfer", "dc", "dc_floor")}
     result = results.Result(
         name=item.name,
         source=item.path,
@@ -143,7 +147,9 @@ def finish(workspace, item, fooled=True, by=0.1):
             draws=32,
             probabilities=chances("lamp" if fooled else label),
             distortion=cost | {"crossings": 0, "clean_crossings": 0},
+            as_points=Answers(hits=7, draws=8, probabilities=chances("lamp")) if rebuilt else None,
         ),
+        **{"threat": run.spec.threat} | fields,
         remeshed=False,
         changes=(),
         seconds=2,
@@ -162,10 +168,16 @@ def finish(workspace, item, fooled=True, by=0.1):
     )
     folder = workspace.result_folder(run.id, item.name)
     write_obj(folder / results.CLEAN, clean)
-    write_obj(folder / results.ATTACKED, bent(clean, by))
+    write_obj(folder / results.ATTACKED, attacked)
     results.write_curves(folder, curves(100, pace=by * 10))
-    maps = vertex_maps(clean, bent(clean, by)) | {"visits": clean.vertices[:, 2]}
-    results.write_arrays(folder, results.Arrays(maps, {}, np.zeros((0, 3)), np.zeros(0)))
+    saved = {
+        "maps": vertex_maps(clean, attacked) | {"visits": attacked.vertices[:, 2]},
+        "paths": {},
+        "points": np.zeros((0, 3)),
+        "influence": np.zeros(0),
+        "cloud": attacked.vertices if rebuilt else None,
+    }
+    results.write_arrays(folder, results.Arrays(**saved | dict(arrays)))
     results.write_result(folder, result)
     ledger.finish(workspace, run, item, Ending(result.outcome, result=result), 2)
 

@@ -65,5 +65,5 @@ def test_the_interface_imports_nothing_heavy():
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
-    heavy = {"torch", "numba", "scipy", "igl", "trimesh", "polyscope"}
+    heavy = {"torch", "numba", "scipy", "igl", "trimesh", "polyscope", "matplotlib"}
     assert heavy.isdisjoint(loaded.stdout.split())

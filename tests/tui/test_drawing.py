@@ -6,7 +6,7 @@ from rich.console import Console
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.workbench.tui.drawing.curves import BRAILLE, GUTTER, Curve, Plot
 from meshwb.workbench.tui.drawing.meshes import SHADES, Figure, draw_figure
-from meshwb.workbench.tui.scenes import Pair, heat_scene, with_clean
+from meshwb.workbench.tui.scenes import Pair, Shading, heat_scene, with_clean
 from meshwb.workbench.tui.themes import LOOKS
 from meshwb.workbench.viewer import raster
 from meshwb.workbench.viewer.raster import Camera, rasterise
@@ -90,7 +90,7 @@ def test_in_256_colours_heat_is_never_green_or_blue():
 def test_meshes_side_by_side_share_their_heat_scale_and_their_frame():
     size = len(CONE.vertices)
     pairs = [Pair(CONE, CONE, {"shift": np.full(size, value)}) for value in (0.1, 0.4)]
-    scene = with_clean(heat_scene(pairs, "shift"), CONE, None)
+    scene = with_clean(heat_scene(pairs, Shading("shift")), CONE, None)
     assert scene.scale == ("shift", 0.4)
     assert [figure.heat[0] for figure in scene.figures[1:]] == pytest.approx([0.25, 1])
     assert all(figure.frame is scene.figures[0].frame is not None for figure in scene.figures)

@@ -1,12 +1,14 @@
 from pydantic import Field
 
 from meshwb.core.attacks import registry
+from meshwb.core.attacks.recipes import Attack, Recipe, Settings
+from meshwb.models.cards import Imitated
 from meshwb.workbench.jobs.queue import list_items, list_runs
 from tests.tui import fabric
 
 
 async def goes_to(user, title):
-    await user.sees("Advanced")
+    await user.sees("▸")
     for _ in range(40):
         if user.app.screen.query_one("Form").field.title == title:
             return
@@ -91,17 +93,15 @@ async def test_a_preset_brings_its_own_fields_and_leaves_the_others_out(workspac
 
 
 async def test_a_newly_registered_attack_needs_no_interface_code(workspace, visit, monkeypatch):
-    class Shake(registry.Settings):
+    class Shake(Settings):
         vigour: float = Field(0.5, gt=0, description="How hard to shake.")
 
-    recipes = {"default": registry.Recipe("", Shake(), "nowhere:attack")}
-    monkeypatch.setitem(
-        registry.ATTACKS, "shake", registry.Attack("", "black-box", ("points",), recipes)
-    )
+    recipes = {"default": Recipe("", Shake(), "nowhere:attack")}
+    monkeypatch.setitem(registry.ATTACKS, "shake", Attack("", "black-box", ("points",), recipes))
     async with visit((120, 40)) as user:
         await user.presses("n")
         await goes_to(user, "Attack")
-        await user.presses("right")
+        await user.presses("left")
         await user.sees("Vigour", "How hard to shake.")
         await user.presses("enter")
         await user.sees("Runs", "shake")
@@ -119,3 +119,18 @@ async def test_training_goes_through_the_same_queue(workspace, visit):
         await user.presses("enter")
         await user.sees("Runs", "train", "mine")
     assert [(run.kind, run.victim) for run in list_runs(workspace)] == [("train", "mine")]
+
+
+async def test_an_imitator_is_listed_and_another_is_queued(workspace, visit):
+    fit = Imitated(name="pointnet-modelnet40", digest="0", queries=16_000, agreed=9, asked=10)
+    fabric.write_model(
+        workspace.models, "copycat", imitates=fit, per_class={}, differences="Small."
+    )
+    async with visit() as user:
+        await user.presses("4", "end")
+        await user.sees("AGREEMENT", "9/10  90.0% [", "16,000", "Differences  Small.")
+        await user.presses("i")
+        await user.sees("$ meshwb imitate --victim pointnet-modelnet40")
+        await user.presses("enter")
+        await user.sees("Runs", "imitate")
+    assert [run.model for run in list_runs(workspace)] == ["pointnet-modelnet40-imitator"]

@@ -1,7 +1,16 @@
+import zipfile
+
+import numpy as np
+
 from meshwb.core.errors import MeshwbError
-from meshwb.workbench.jobs import actions
+from meshwb.core.evaluation.physical import Deviation
+from meshwb.workbench.jobs import actions, ledger
+from meshwb.workbench.jobs.messages import Ending
 from meshwb.workbench.jobs.queue import get_run
 from meshwb.workbench.workspace.results import ATTACKED
+from meshwb.workbench.workspace.threats import Conditions, Threat
+from tests.tui import fabric
+from tests.viewer.test_results import sweep_over
 
 
 async def test_every_mesh_opens_with_its_verdict_cost_or_cause(filled, visit):
@@ -44,11 +53,16 @@ async def test_export_and_judging_again(filled, visit, tmp_path):
         await user.presses("3", "j", "e", "enter")
         await user.sees("Wrote 4 meshes to run-2")
         await user.presses("E")
-        await user.sees("Judge run 2 with")
+        await user.sees("▸ Victim", "$ meshwb evaluate 2")
+        await user.presses("down")
+        await user.types("sor")
+        await user.sees("$ meshwb evaluate 2 --defense sor")
         await user.presses("enter")
-        await user.sees("Run 6 judges")
+        await user.sees("Runs", "evaluate 2 sor")
+        await user.presses("c")
+        await user.sees("Judge a run's", "--defense sor")
     assert len(list((tmp_path / "run-2").glob("*.obj"))) == 4
-    assert get_run(filled, 6).spec.run == 2
+    assert (get_run(filled, 6).spec.run, get_run(filled, 6).spec.defense) == (2, "sor")
 
 
 async def test_a_damaged_result_and_a_deleted_run_are_explained(filled, visit):
@@ -90,3 +104,94 @@ async def test_the_viewer_pops_out_and_its_crash_is_a_message(filled, visit, vie
         await user.sees("Segmentation fault", "save a PNG")
         await user.presses("escape", "j")
         await user.sees("─ cone_1 ─")
+
+
+def finish_one(workspace, **how):
+    fabric.finish(
+        workspace, fabric.start(workspace, fabric.queue(workspace, "samples/vase")), **how
+    )
+
+
+async def test_a_rebuilt_mesh_opens_everywhere(workspace, visit):
+    finish_one(workspace)
+    finish_one(workspace, rebuilt=True)
+    async with visit() as user:
+        await user.presses("2")
+        await user.sees("distance 0 ━")
+        await user.presses("3")
+        await user.sees("distance 0 ━", "Success as points")
+        await user.presses("enter")
+        await user.sees("rebuilt lamp", "As points      7/8", "Curvature      n/a", "distance 0 ━")
+        await user.presses("m")
+        await user.sees("visits 0 ━")
+        await user.presses("m", "m", "escape", "space", "d")
+        await user.sees("#1 lamp", "#2 lamp", "displacement 0 ━")
+
+
+async def test_one_mesh_under_three_victims_with_its_walks(workspace, visit, viewer):
+    def walked():
+        styles = (part.style for strip in user.strips() for part in strip if "▀" in part.text)
+        return any(style.color.triplet == (0, 0x87, 0xD7) for style in styles)
+
+    ring = np.arange(12, 25) % 12 + 12
+    for name in ("first", "second", "third"):
+        fabric.write_model(workspace.models, name)
+        item = fabric.start(workspace, fabric.queue(workspace, "samples/vase", victim=name))
+        fabric.finish(workspace, item, arrays={"paths": {"walks": np.array([ring, ring + 12])}})
+    viewer.set_display(":99")
+    async with visit() as user:
+        await user.presses("3", "A", "d")
+        await user.sees("#3 lamp", "first", "second", "third", "o draws its 2 walks")
+        assert not walked()
+        await user.presses("o", "o")
+        await user.sees("walk 2 of 2")
+        assert walked()
+        await user.presses("v", "o")
+        await user.sees("o draws its 2 walks")
+    [request] = viewer.requests
+    assert [request.source, *request.beside] == [workspace.run_folder(run) for run in (1, 2, 3)]
+    assert (request.mesh, request.look.overlays, request.look.walk) == ("vase_1", ("walks",), 2)
+
+
+async def test_a_sweep_a_threat_and_a_real_scan_are_shown(workspace, visit):
+    plain = Threat.of("iso", "white-box", None, Conditions(), "a")
+    finish_one(
+        workspace,
+        threat=plain.judged_by("net", "a", Conditions(defense="sor"), real_scan=True),
+        deviation=Deviation(
+            file="a.ply", points=9, radius=5, rms=0.004, p95=1, coverage=1, strays=0
+        ),
+        sweep=sweep_over(range(-180, 180, 5)),
+        arrays={"searched": np.array([[-90.0, 0.4]])},
+    )
+    async with visit() as user:
+        await user.presses("3", "enter")
+        await user.sees("sor: replayed · real scan", "RMS deviation  0.004", "worst: 0/8 at 175")
+        await user.presses("a")
+        screen = await user.sees("-180", "turn (degrees)", "× MaxOT searched", without=["Cost"])
+    [line] = [line for line in screen.splitlines() if "×" in line and "MaxOT" not in line]
+    assert line.index("×") - 8 == 71 // 4
+
+
+async def test_a_skipped_mesh_says_why(workspace, visit):
+    item = fabric.start(workspace, run := fabric.queue(workspace, "samples/vase"))
+    ledger.finish(workspace, get_run(workspace, run), item, Ending("skipped"), 0)
+    async with visit() as user:
+        await user.presses("3", "enter")
+        await user.sees("SKIPPED", "target's own class")
+
+
+async def test_export_for_printing_and_as_a_bundle(filled, visit, tmp_path):
+    async with visit() as user:
+        await user.presses("3", "j", "e", "down", "left", "down")
+        await user.types("-5")
+        await user.sees("$ meshwb export 2 --out run-2-3mf --format 3mf --size -5")
+        await user.presses("enter")
+        await user.sees("--size: must be")
+        await user.presses("e", "down", "left", "left", "enter")
+        await user.sees("Wrote 4 meshes to run-2-stl", "1 mm thick", "closed, 0 crossings")
+        await user.presses("escape", "e", "down", "right", "enter")
+        await user.sees("Wrote 4 meshes to run-2.zip")
+    assert len(list((tmp_path / "run-2-stl").glob("*.stl"))) == 4
+    assert zipfile.is_zipfile(tmp_path / "run-2.zip")
+    assert not (tmp_path / "run-2-3mf").exists()

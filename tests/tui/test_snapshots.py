@@ -24,6 +24,8 @@ SCREENS = {
     "compare": (["3", "j", "space", "d"], "displacement"),
     "models": (["4"], "Accuracy"),
     "train": (["4", "t"], "$ meshwb"),
+    "report": (["3", "end", "R"], "Chamfer, log"),
+    "export": (["3", "end", "e"], "$ meshwb export"),
     "help": (["?"], "Help"),
     "palette": ([":"], "Actions"),
     "sessions": (["S"], "open here"),

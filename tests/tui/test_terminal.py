@@ -44,8 +44,8 @@ def test_from_a_first_start_to_a_result_then_through_a_hang_up_and_back(terminal
     terminal.wait_for(lambda screen: "FOOLED" in screen and "displacement" in screen)
 
     terminal.press("c")
-    terminal.wait_for("Advanced")
-    terminal.press("Down", "Down", "Down", "paper", "Down", "Down", "Down", "50000", "Enter")
+    terminal.wait_for("Preset")
+    terminal.press("Down", "Down", "Down", "paper", *["Down"] * 7, "50000", "Enter")
     before = step_shown(terminal.wait_for(step_shown))
     terminal.press("1")
     terminal.wait_for("Data sets")

@@ -11,12 +11,13 @@ import pytest
 from meshwb.core.data.files import read_mesh, write_obj
 from meshwb.core.evaluation.maps import vertex_maps
 from meshwb.core.evaluation.verdict import Distortion, Verdict
+from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.preparation import from_z_up
 from meshwb.sample_meshes import FOLDER
 from meshwb.workbench.workspace import results
 
 
-def write_result(folder, sample, bump=0.15, up="z", size=1.0, offset=0.0, **arrays):
+def write_result(folder, sample, bump=0.15, up="z", size=1.0, offset=0.0, rebuilt=False, **arrays):
     """A result whose "attack" pushes the sample's top along y, by `bump` at the most."""
     upright = read_mesh(FOLDER / f"{sample}.obj")
     height = upright.vertices[:, 2] / upright.vertices[:, 2].max()
@@ -24,6 +25,9 @@ def write_result(folder, sample, bump=0.15, up="z", size=1.0, offset=0.0, **arra
     clean, attacked = (
         from_z_up(mesh.moved_to(mesh.vertices * size + offset), up) for mesh in (upright, pushed)
     )
+    if rebuilt:
+        attacked = Mesh(attacked.vertices, attacked.faces[::-1])
+        arrays |= {"maps": vertex_maps(clean, attacked), "paths": {}, "cloud": attacked.vertices}
     write_obj(folder / results.CLEAN, clean)
     write_obj(folder / results.ATTACKED, attacked)
     saved = {
@@ -57,6 +61,13 @@ def write_result(folder, sample, bump=0.15, up="z", size=1.0, offset=0.0, **arra
         provenance=provenance | {"run": 1, "seed": 7, "spec": {"meshes": [str(folder)]}},
     )
     results.write_result(folder, result)
+    return folder
+
+
+def amend(folder, provenance=None, **fields):
+    result = results.read_result(folder)
+    fields["provenance"] = result.provenance.model_copy(update=provenance)
+    results.write_result(folder, result.model_copy(update=fields))
     return folder
 
 

@@ -31,6 +31,7 @@ def test_with_no_display_both_ways_out_are_offered(attacked, meshwb, monkeypatch
     ("words", "cause"),
     [
         ("99", "no such run"),
+        ("1 2 3 4 5 6", "at most 5 runs"),
         ("gone.obj", "gone.obj: no such file"),
         ("1 --mesh vaze", "did you mean vase"),
         ("1 --screenshot figure.pdf", "must end in .png"),

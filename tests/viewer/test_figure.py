@@ -94,11 +94,11 @@ def test_no_display_is_a_message(run_folder, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     monkeypatch.setenv("SSH_CONNECTION", "127.0.0.1 50000 127.0.0.1 22")
     with pytest.raises(MeshwbError, match="no display"):
-        launch.open_window(run_folder)
+        launch.run_viewer(Request(source=run_folder))
 
 
 def test_the_desktop_command_survives_a_shell(tmp_path):
-    words = shlex.split(launch.desktop_command(41, tmp_path / "a b", "it's $HOME"))
+    words = shlex.split(launch.desktop_command([41], tmp_path / "a b", "it's $HOME"))
     assert words[2].endswith(":41")
     assert words[3:7] == ["--mesh", "it's $HOME", "--workspace", str(tmp_path / "a b")]
 

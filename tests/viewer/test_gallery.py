@@ -14,8 +14,8 @@ CHAIR = "chair/dining_chair"
 
 @pytest.mark.parametrize("up", ["y", "x", "-z", "-y", "-x"])
 def test_a_result_stands_upright_whatever_its_axes_and_units(tmp_path, make_result, up):
-    plain = Gallery(make_result(tmp_path / "plain", CHAIR)).exhibit(0)
-    turned = Gallery(make_result(tmp_path / "b", CHAIR, up=up, size=1e3, offset=1e7)).exhibit(0)
+    plain = Gallery(make_result(tmp_path / "plain", CHAIR)).exhibits(0)[0]
+    turned = Gallery(make_result(tmp_path / "b", CHAIR, up=up, size=1e3, offset=1e7)).exhibits(0)[0]
     assert np.linalg.norm(turned.clean.vertices, axis=1).max() == pytest.approx(1)
     for seen, expected in [
         (turned.clean.vertices, plain.clean.vertices),
@@ -28,13 +28,13 @@ def test_a_result_stands_upright_whatever_its_axes_and_units(tmp_path, make_resu
 
 def test_a_mesh_file_takes_the_up_axis_it_is_given():
     bottle = FOLDER / "bottle/wine_bottle.obj"
-    assert np.ptp(Gallery(bottle).exhibit(0).clean.vertices, axis=0).argmax() == 2
-    assert np.ptp(Gallery(bottle, "y").exhibit(0).clean.vertices, axis=0).argmax() == 1
+    assert np.ptp(Gallery(bottle).exhibits(0)[0].clean.vertices, axis=0).argmax() == 2
+    assert np.ptp(Gallery(bottle, "y").exhibits(0)[0].clean.vertices, axis=0).argmax() == 1
 
 
 @pytest.mark.parametrize("morph", [0, 0.5, 3])
 def test_points_and_paths_stay_on_the_morphing_surface(run_folder, morph):
-    exhibit = Gallery(run_folder).exhibit(0)
+    exhibit = Gallery(run_folder).exhibits(0)[0]
     vertices, faces = exhibit.morphed(morph), exhibit.clean.faces
     points, walks = exhibit.overlays["sampled"], exhibit.overlays["walks"]
     moved = points.positions + (morph - 1) * points.shifts
@@ -48,14 +48,14 @@ def test_points_and_paths_stay_on_the_morphing_surface(run_folder, morph):
 def test_the_decisive_points_hold_most_of_the_influence(tmp_path, make_result):
     influence = np.full(1000, 1e-5)
     influence[[7, 500, 42]] = 1, 0.7, 0.1
-    overlays = Gallery(make_result(tmp_path, CHAIR, influence=influence)).exhibit(0).overlays
+    overlays = Gallery(make_result(tmp_path, CHAIR, influence=influence)).exhibits(0)[0].overlays
     expected = overlays["sampled"].positions[[7, 500]]
     np.testing.assert_array_equal(overlays["decisive"].positions, expected)
 
 
 def test_a_victim_that_sees_no_points_has_none_to_show(tmp_path, make_result):
     folder = make_result(tmp_path, CHAIR, points=np.zeros((0, 3)), influence=np.zeros(0))
-    assert list(Gallery(folder).exhibit(0).overlays) == ["walks"]
+    assert list(Gallery(folder).exhibits(0)[0].overlays) == ["walks"]
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_victim_that_sees_no_points_has_none_to_show(tmp_path, make_result):
 )
 def test_arrays_that_do_not_fit_are_refused(tmp_path, make_result, arrays):
     with pytest.raises(InputError, match=r"arrays\.npz: is damaged"):
-        Gallery(make_result(tmp_path, "vase/amphora", **arrays)).exhibit(0)
+        Gallery(make_result(tmp_path, "vase/amphora", **arrays)).exhibits(0)[0]
 
 
 def test_scales(run_folder, make_result):
@@ -77,7 +77,7 @@ def test_scales(run_folder, make_result):
     gallery = Gallery(run_folder)
     assert gallery.scale(0, Look()) == gallery.scale(1, Look())
     own = [gallery.scale(place, Look(scale="mesh")).high for place in (0, 1)]
-    largest = [gallery.exhibit(place).maps["displacement"].max() for place in (0, 1)]
+    largest = [gallery.exhibits(place)[0].maps["displacement"].max() for place in (0, 1)]
     assert own == pytest.approx(largest, rel=0.05)
     assert own[1] < gallery.scale(1, Look()).high <= own[0]
     assert gallery.scale(0, Look(scale=2)).ticks == ["0", "1", "2+"]
@@ -96,9 +96,9 @@ def test_hotter_is_darker_in_grey_print():
 
 
 def test_only_the_mesh_that_was_judged_is_given_a_class(run_folder):
-    exhibit = Gallery(run_folder).exhibit(0)
-    assert captions.headings(exhibit, 1) == [("Clean", "chair 97%"), ("Attacked", "piano 88%")]
-    assert captions.headings(exhibit, 3)[1] == ("Exaggerated", "3 x the displacement")
+    exhibit = Gallery(run_folder).exhibits(0)[0]
+    assert captions.headings([exhibit], 1) == [("Clean", "chair 97%"), ("Attacked", "piano 88%")]
+    assert captions.headings([exhibit], 3)[1] == ("Exaggerated", "3 x the displacement")
 
 
 def test_results_are_found_in_any_folder_that_holds_them(run_folder, tmp_path):

@@ -5,14 +5,17 @@ import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import psutil
 import pytest
 from PIL import Image
 
+from meshwb.core.data.files import read_mesh
 from meshwb.core.errors import MeshwbError
 from meshwb.sample_meshes import FOLDER
 from meshwb.workbench.viewer import launch
-from tests.viewer.desktop import PATIENCE, halves, is_drawn, until, xdotool, xvfb
+from meshwb.workbench.viewer.request import Request
+from tests.viewer.desktop import PATIENCE, halves, is_drawn, until, window_picture, xdotool, xvfb
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("Xvfb") and shutil.which("xdotool")), reason="needs Xvfb and xdotool"
@@ -26,8 +29,8 @@ def open_window(tmp_path, monkeypatch):
     with ThreadPoolExecutor() as pool, xvfb() as display:
         monkeypatch.setenv("DISPLAY", display)
 
-        def open_window(source):
-            closed = pool.submit(launch.open_window, source)
+        def open_window(source, *beside):
+            closed = pool.submit(launch.run_viewer, Request(source=source, beside=beside))
             until(lambda: closed.done() or is_drawn())
             assert not closed.done(), closed.exception()
             xdotool("mousemove 800 720")
@@ -54,7 +57,7 @@ def warm():
 def test_both_meshes_turn_and_zoom_under_one_camera(open_window, run_folder):
     closed = open_window(run_folder)
     assert warm() and mismatch() > 0.15
-    xdotool("mousemove 36 333 click 1")  # the left end of the morph slider
+    xdotool("mousemove 36 355 click 1")  # the left end of the morph slider
     until(lambda: mismatch() < 0.03)
 
     before = outlines()[0]
@@ -90,6 +93,30 @@ def test_keys_walk_the_results_and_save_what_is_shown(
     assert closed.result(PATIENCE) is None
 
 
+def test_runs_stand_in_a_grid_with_their_walks(open_window, make_result, tmp_path):
+    def cells():
+        scene = np.asarray(window_picture(), int)[:790, 330:1356]
+        return [cell[80:] for row in np.split(scene, 2) for cell in np.split(row, 2, axis=1)]
+
+    def walked():
+        return [int((c[..., 1] > c[..., 0] + 60).sum()) for c in cells()]
+
+    walks = {"walks": read_mesh(FOLDER / "vase/amphora.obj").faces[::10].reshape(2, -1)}
+    runs = [
+        make_result(tmp_path / f"{n}/vase", "vase/amphora", bump=n / 10, paths=walks)
+        for n in (1, 2, 3)
+    ]
+    closed = open_window(*runs)
+    until(lambda: window_picture().getpixel((1350, 810)) == (255, 255, 255))  # at its full size
+    heat = [(cell[..., 0] > cell[..., 2] + 40).sum() for cell in cells()]
+    assert 0 == heat[0] < heat[1] < heat[3]  # under one scale
+    assert not any(walked())
+    xdotool("key o")
+    until(lambda: all(walked()[1:]) and not walked()[0])
+    xdotool("key q")
+    assert closed.result(PATIENCE) is None
+
+
 def test_a_crash_reaches_the_caller_as_a_message(open_window):
     closed = open_window(FOLDER / "table/dining_table.obj")
     ours = psutil.Process().children()
@@ -103,4 +130,4 @@ def test_a_display_without_opengl_is_a_message(run_folder, monkeypatch):
     with xvfb("-extension", "GLX") as display:
         monkeypatch.setenv("DISPLAY", display)
         with pytest.raises(MeshwbError, match=f"no window could be opened on display '{display}'"):
-            launch.open_window(run_folder)
+            launch.run_viewer(Request(source=run_folder))

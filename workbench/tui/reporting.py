@@ -43,14 +43,15 @@ def _read_report(workspace: Workspace, topic: Topic, stamp: object) -> Report:
     return report_on_runs(workspace, topic.names)
 
 
-def read_chart(workspace: Workspace, report: Report, turn: int) -> Chart:
-    """One of the report's figures. Only that one's files are read."""
+def read_chart(workspace: Workspace, report: Report, table: int, turn: int) -> Chart:
+    """One of the figures, by preference of those on a table's runs. Only its files are read."""
+    rows = report.tables[table % len(report.tables)].rows
+    tabled = {series for row in rows for cell in row.cells for series in cell.series}
     offered = [one for kind in PLOTTED for one in report.figures if one[0].kind == kind]
-    if not offered:
+    if not (offered := [one for one in offered if tabled.intersection(one[1])] or offered):
         return Chart("Figure", "", "This report has no curves. `e` exports its other figures.")
     place = turn % len(offered)
-    title = offered[place][0].kind.capitalize()
-    title += f" · {place + 1} of {len(offered)}" * (len(offered) > 1)
+    title = f"{place + 1}/{len(offered)} · {offered[place][0].kind.capitalize()}"
     for figure in figures.make_figures(workspace, replace(report, figures=(offered[place],))):
         assert isinstance(figure.content, Sequence)
         return Chart(
@@ -82,8 +83,10 @@ def rows_of(table: tables.Table) -> Rows[Numbered]:
         text, found = cell.text, cell.estimate
         if found and found.interval and (metric := table.columns[index].metric) and metric.is_share:
             text += " [{:.0f}, {:.0f}]".format(*(100 * end for end in found.interval))
-        tone = "warn" if cell.flagged else "violet" if numbered[1].kind == "quoted" else "none"
-        return Cell("! " * cell.flagged + text, tone, found.value if found else None)
+        # An export flags only the first of the cells on the same runs. Here it may be out of view.
+        flagged = any(one.flagged and one.series == cell.series for one in numbered[1].cells)
+        tone = "warn" if flagged else "violet" if numbered[1].kind == "quoted" else "none"
+        return Cell("! " * flagged + text, tone, found.value if found else None)
 
     columns = [Column(stub, partial(label, index)) for index, stub in enumerate(table.stubs)]
     columns += [

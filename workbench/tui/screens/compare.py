@@ -129,7 +129,11 @@ def _scene(alike: Alike | None, shading: Shading, room: int) -> Scene | str:
         return "None of these runs has a result for this mesh."
     results, pairs = zip(*read.values(), strict=True)
     captions = [
-        Text.assemble((f"#{run} ", "key"), result.prediction, (f"\n{title}", "muted"))
+        Text.assemble(
+            (f"#{run} ", "key"),
+            result.prediction,
+            (f"\n{title}" * (title != f"run {run}"), "muted"),
+        )
         for run, result, title in zip(read, results, run_titles(results), strict=True)
     ]
     scene = with_clean(heat_scene(pairs, shading, captions), pairs[0].clean, Text("clean", "muted"))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from textual import events
 from textual.actions import SkipAction
 from textual.app import App, ComposeResult
@@ -156,8 +156,7 @@ class Options(Dialog):
 
     def _update(self) -> None:
         self._form.show(self._fields(self._form.values), {})
-        meaning = with_keys(self._form.field.help if self._form.field else "")
-        self._twin.show(Group(meaning, shell_line(self._command(self._values))))
+        self._twin.show(shell_line(self._command(self._values)))
 
     def action_field(self, by: int) -> None:
         self._form.move(by)

@@ -36,7 +36,7 @@ PURPOSES = {
 
 
 def _field(flag: str, meaning: str, default: str = "", choices: Sequence[str] = ()) -> FormField:
-    title = flag.replace("-", " ").capitalize()
+    title = flag.replace("-", " ").capitalize() + " (mm)" * (flag in LENGTHS)
     return FormField(flag, title, meaning, default, tuple(choices), advanced=False, sweeps=False)
 
 
@@ -117,7 +117,7 @@ def export_report(bench: "Workbench", topic: Topic) -> None:
         return [
             _field("format", "Flags and notes go with it.", told, formats),
             _field("out", "The file.", f"report{saving.SUFFIXES[form][0]}"),
-            _field("figures", "A folder for PDF and PNG files."),
+            _field("figures", "A folder for PDF and PNG."),
         ]
 
     def write(file: Path, form: saving.Format, folder: str) -> str:

@@ -46,6 +46,7 @@ class ReportPage(Page):
         self._topic = self.session.topic
         self._report: Report | None = None
         self._readings = 0
+        self._cause = ""
         self._chart = Chart("Figure", "", "")
         self.feed(
             lambda: self.session.topic,
@@ -55,7 +56,7 @@ class ReportPage(Page):
             stamp=partial(reporting.stamp_of, self.workspace),
         )
         self._charts = self.feed(
-            lambda: (self.session.topic, self.session.figure),
+            lambda: (self.session.topic, self.session.cell.table, self.session.figure),
             self._read_chart,
             self._show_chart,
             self._plots.show,
@@ -81,9 +82,10 @@ class ReportPage(Page):
         self._set_report(report, NOTHING)
 
     def _fail(self, cause: str) -> None:
-        self._set_report(None, f"{cause}\n`s` chooses another.")
+        self._set_report(None, "There is no report. `s` chooses other runs or a study.", cause)
 
-    def _set_report(self, report: Report | None, instead: str) -> None:
+    def _set_report(self, report: Report | None, instead: str, cause: str = "") -> None:
+        self._cause = cause
         self._report, self._readings = report, self._readings + 1
         self._charts.refresh()
         if report:
@@ -98,16 +100,16 @@ class ReportPage(Page):
     def _show_table(self, report: Report) -> None:
         place = self._place_in(report)
         table = report.tables[place]
-        titles = dict.fromkeys([report.title, table.title])
+        titles = dict.fromkeys(filter(None, [report.title, table.title]))
         self._listing.title = " · ".join([f"{place + 1}/{len(report.tables)}", *titles])
         self._grid.state.column = self._grid.state.column or reporting.main_column(table)
         self._grid.set_rows(reporting.rows_of(table), "This table has no rows.")
 
-    def _read_chart(self, subject: tuple[Topic, int]) -> Chart:
+    def _read_chart(self, subject: tuple[Topic, int, int]) -> Chart:
         report = self._report
         if report is None:
-            return Chart("Figure", "", "")
-        return reporting.read_chart(self.workspace, report, subject[1])
+            return Chart("Cause" if self._cause else "Figure", "", self._cause)
+        return reporting.read_chart(self.workspace, report, *subject[1:])
 
     def _show_chart(self, chart: Chart) -> None:
         self._chart = chart
@@ -162,6 +164,7 @@ class ReportPage(Page):
             self.session.cell = CellPlace((self._place_in(report) + by) % len(report.tables))
             self._listing.adopt(self.session.fresh_table("report"))
             self._show_table(report)
+            self._charts.refresh()
 
     def action_next_figure(self) -> None:
         self.session.figure += 1

@@ -75,7 +75,7 @@ class TabBar(Bar):
 def _describe(worker: WorkerStatus | None) -> Text:
     if worker is None:
         return Text("○ worker idle ", "muted")
-    parts = [
+    parts = ["cluster"] * worker.on_cluster + [
         f"{device} {decimal(used)}" if used and device != "cpu" else device
         for device, used in worker.devices.items()
     ]

@@ -1,0 +1,86 @@
+from meshwb.workbench.jobs import actions
+from meshwb.workbench.jobs.queue import list_runs
+from tests.tui import fabric
+
+STUDY = """
+title = "[bold]Mine"
+meshes = "samples/cone"
+control = false
+seed = [0, 1]
+steps = [10, 20]
+
+[[table]]
+columns = "steps"
+metrics = ["success", "chamfer"]
+source = "A paper"
+quoted = [["attack", "steps", "success"], ["iso", "10", "98.45%"]]
+"""
+
+
+async def test_a_cell_of_the_marked_runs_opens_its_meshes(filled, visit):
+    async with visit() as user:
+        await user.presses("3", "j", "space", "space", "R")
+        await user.sees("Runs 1-2 · Targeted attacks", "Budget", "Chamfer, log", "No noise control")
+        await user.presses("]")
+        await user.sees("Untargeted attacks", "! 33.3 [6, 79]", "run 1", "Incomplete")
+        await user.presses(*["right"] * 9)
+        await user.sees("‹", "CROSSING", without=["ACCURACY AFTER"])
+        await user.presses("enter")
+        await user.sees("FOOLED  bowl_1", "✗ not fooled", "! refused")
+        await user.presses("escape", "y")
+        assert user.app.clipboard == "meshwb report 1 2"
+    async with visit() as user:
+        await user.sees("Untargeted attacks", "‹")
+        actions.delete(filled, 1)
+        await user.sees("no such run", "There is no report")
+
+
+async def test_a_study_is_planned_queued_and_fills_in(workspace, visit, tmp_path):
+    (tmp_path / "mine.toml").write_text(STUDY)
+    async with visit((120, 36)) as user:
+        await user.presses("5")
+        await user.sees("No results yet")
+        await user.presses("s")
+        await user.sees("iso-table1 --quick")
+        await user.presses("down", "enter")
+        await user.types("mine.toml")
+        await user.presses("enter")
+        await user.sees("[bold]Mine", "! missing", "quoted", "98.45")
+        await user.presses("r")
+        await user.sees("8 results: 0 done, 8 to queue", "$ meshwb study")
+        assert list_runs(workspace) == []
+        await user.presses("y")
+        await user.sees("4 runs queued")
+        for run in list_runs(workspace):
+            while item := fabric.start(workspace, run.id):
+                fabric.finish(workspace, item, fooled=run.spec.settings["steps"] == 20)
+        await user.sees("96.9 [32, 100]", without=["missing"])
+        await user.clicks("96.9 [32, 100]", times=2)
+        screen = await user.sees("RUN", "FOOLED  cone_1")
+        assert screen.count("✓ fooled") == 4 and "not fooled" not in screen
+
+
+async def test_a_mistake_in_a_study_is_named(workspace, visit, tmp_path):
+    (tmp_path / "mine.toml").write_text(STUDY.replace("steps = [", "stpes = ["))
+    async with visit() as user:
+        await user.presses("5", "s", "down", "enter")
+        await user.types("mine.toml")
+        await user.presses("enter")
+        await user.sees("stpes", "steps?")
+
+
+async def test_export_asks_before_it_replaces_a_file(filled, visit, tmp_path):
+    (file := tmp_path / "report.csv").write_text("the user's own")
+    async with visit() as user:
+        await user.presses("5")
+        await user.sees("Runs 1-5")
+        await user.presses("e", "enter")
+        await user.sees("Wrote", "report.tex")
+        await user.presses("e", "right")
+        await user.sees("$ meshwb report all --format csv --out report.csv")
+        await user.presses("enter")
+        await user.sees("Replace")
+        assert file.read_text() == "the user's own"
+        await user.presses("y")
+        await user.waits(lambda: "success" in file.read_text())
+    assert r"\toprule" in (tmp_path / "report.tex").read_text()
