@@ -15,9 +15,8 @@ from meshwb.models.cards import Card
 from meshwb.models.networks.collapse import collapse
 from meshwb.models.networks.edgewise import EdgeNetwork, dihedral_angles, legs, lengths
 from meshwb.models.networks.halfedges import HalfEdges, Surfaces, on
-from meshwb.models.networks.primitives import linear
-from meshwb.models.networks.sparse import Sparse, means
-from meshwb.models.networks.surfaces import WIDE
+from meshwb.models.networks.rings import EdgeConvolution, Rings
+from meshwb.models.networks.sparse import means
 
 WIDTHS = {"published": (64, 128, 256, 256), "compact": (16, 32, 48, 64)}
 GROUPS = 16
@@ -26,33 +25,6 @@ KEPT = (600, 450, 300, 180)
 SOFTENING = 0.1
 """The authors add this to lengths before they divide by them, so the features depend on scale."""
 _FLATTEST = 1 - 1e-7
-
-
-class Rings:
-    """The matrices that give each edge, with neighbours a, b and c, d, what it convolves."""
-
-    def __init__(self, edges: HalfEdges, like: Tensor) -> None:
-        sources, count = on(like, edges.neighbours).flatten(), len(edges.neighbours)
-        targets = torch.arange(2 * count, device=like.device).view(-1, 2).repeat(1, 2).flatten()
-        signs = like.new_tensor([1, 1, -1, -1]).repeat(count)
-        self.sums = Sparse(targets, sources, signs.abs(), 2 * count)
-        self.differences = Sparse(targets, sources, signs, 2 * count)
-
-
-class EdgeConvolution(nn.Module):
-    """A linear map of e, a + c, b + d, |a - c| and |b - d|."""
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, (1, 5), bias=False)
-
-    def forward(self, rows: Tensor, rings: Rings) -> Tensor:
-        weight = self.conv.weight[:, :, 0].mT.flatten(1)
-        own, of_sums, of_gaps = weight.split([n * rows.shape[1] for n in (1, 2, 2)], dim=1)
-        sums = (rings.sums @ rows).view(len(rows), -1)
-        gaps = (rings.differences @ rows).abs().view(len(rows), -1)
-        mapped = linear(rows, own, wide=WIDE).add_(linear(sums, of_sums, wide=WIDE))
-        return mapped.add_(linear(gaps, of_gaps, wide=WIDE))
 
 
 class Residual(nn.Module):
@@ -110,10 +82,12 @@ class MeshCNN(EdgeNetwork):
     def pooled(self, rows: Tensor, edges: Surfaces) -> tuple[Tensor, list[int]]:
         left: HalfEdges = edges
         for stage, kept in enumerate(KEPT):
-            rows = self.get_submodule(f"conv{stage}")(rows, Rings(left, rows))
+            rows = self.get_submodule(f"conv{stage}")(rows, Rings(left.neighbours, rows.device))
             norm = self.get_submodule(f"norm{stage}")
-            parts = [rows] if self.compact else rows.split(left.counts.tolist())
-            rows = torch.cat([norm(part) for part in parts]).relu_()
+            if self.compact:
+                rows = norm(rows).relu_()
+            else:
+                rows = torch.cat([norm(part) for part in rows.split(left.counts.tolist())]).relu_()
             costs = torch.linalg.vector_norm(rows.detach(), dim=1).cpu().double().numpy()
             left, holdings = collapse(left, costs, edges.counts * kept // 750)
             holders, held = on(rows, holdings)

@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -60,6 +62,15 @@ def test_a_network_equals_its_plain_twin(architecture, size, device):
     expected = with_gradient(lambda v: plain(v, faces), torch.tensor(mesh.vertices))
     assert expected[1].abs().max() > 1e-6
     assert_close(found, expected, rtol=1e-6, atol=1e-9)
+
+
+def test_meshcnn_learns_with_the_convolution_that_it_answers_with():
+    (fast, _), batch = mesh_pair("meshcnn", "compact"), toys.batch(pebble())
+    frozen, learning = (
+        with_gradient(lambda v, n=network: n.logits(batch.moved_to(v)), batch.vertices)
+        for network in (fast, deepcopy(fast).requires_grad_())
+    )
+    assert_close(frozen, learning)
 
 
 @pytest.mark.parametrize("device", DEVICES)
