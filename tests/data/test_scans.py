@@ -18,6 +18,8 @@ SAVED = {
     "quoted.csv": '"0","1","2"\n"1,5","-2,25","300"\n"-4","0,5","6"\n',
     "shuffled.csv": "Point ID,nx,Z,X,Y\n7,1,2,0,1\n3,1,300,1.5,-2.25\n9,1,6,-4,0.5\n",
     "pandas.csv": ",z,y,x\n0,2,1,0\n1,300,-2.25,1.5\n2,6,0.5,-4\n",
+    "unnamed.csv": ",0,1,2\n0,0,1,2\n1,1.5,-2.25,300\n2,-4,0.5,6\n",
+    "titled.txt": "3D scan, 2024\n2024-05-01 12:30\nx y z\n--- --- ---\n\n" + PLAIN,
     "labelled.txt": "Origin: 0 0 0\n" + PLAIN.replace("\n", " wall\n"),
     "numbered.txt": "1 0 1 2\n2 1.5 -2.25 300\n3 -4 0.5 6\n",
     "cloudcompare.asc": "//X Y Z R G B\n3\n" + PLAIN.replace("\n", " 255 0 9\n"),
@@ -57,6 +59,26 @@ def test_points_are_read_as_people_save_them(tmp_path, name):
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, name, data, cause):
     with pytest.raises(InputError, match=f"{name}: .*{cause}"):
         read_scan(written(tmp_path, name, data))
+
+
+@pytest.mark.parametrize("above", ["", "Scan 3 of 12\nx y z\n"], ids=["bare", "headed"])
+@pytest.mark.parametrize(
+    "row",
+    [
+        "１ ２ ３",
+        "１，２，３",
+        "n/a 1 2",
+        "N/A,N/A,N/A",
+        "−1 −2 3",
+        "1 2 three",
+        "1.5,,3",
+        "1 2 3 4",
+    ],
+)
+def test_a_bad_first_row_is_refused_as_a_later_one_is(tmp_path, above, row):
+    line = above.count("\n") + 1
+    with pytest.raises(InputError, match=f"line {line}: .*needed"):
+        read_scan(written(tmp_path, "a.xyz", f"{above}{row}\n\n{PLAIN}"))
 
 
 def test_scans_are_matched_to_meshes_by_name(tmp_path):

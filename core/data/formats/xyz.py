@@ -1,7 +1,9 @@
 """Tables of points, one a line, as scanners and spreadsheets save them."""
 
 import re
+import unicodedata
 from collections import Counter
+from itertools import compress
 
 import numpy as np
 
@@ -14,6 +16,8 @@ _HEAD_BYTES = 2**16
 """How much of a file its layout is told from."""
 _NUMBER = re.compile(rb"(?i)[-+]?(?:(?:\d++(?:[.,]\d++|\.)?|\.\d+)(?:e[-+]?\d+)?|nan|inf)")
 _QUOTED_COMMA = re.compile(rb'("[-+]?\d+),(?=\d[^",]*")')
+_VALUE = re.compile(r"(?i)\W*+(?:\d[\d\We]*|nan|inf|n/?a|null|none)")
+"""What stands in a point's place, though it may be no number that can be read."""
 _SEPARATORS = bytes.maketrans(b",;|", b"   ")
 
 
@@ -57,7 +61,25 @@ def _layout(head: bytes) -> tuple[list[bytes], tuple[bool, ...]]:
     usual = Counter(kind for kind in kinds if sum(kind) >= 3).most_common(1)
     if not usual:
         raise MeshwbError("it has no line of three numbers, x, y and z")
-    return lines[: kinds.index(usual[0][0])], usual[0][0]
+    numeric = usual[0][0]
+    above = lines[: kinds.index(numeric)]
+    while above and _is_row(above[-1], numeric):
+        above.pop()
+    return above, numeric
+
+
+def _is_row(line: bytes, numeric: tuple[bool, ...]) -> bool:
+    """Whether a line is blank or meant as a point, and so is to be read or refused as one."""
+    text = unicodedata.normalize("NFKC", line.decode(errors="replace"))
+    words = text.encode().translate(_SEPARATORS).decode().split()
+    is_count = len(words) == 1 and words[0].isdecimal()
+    numbers_columns = len(words) >= 3 and words == [str(i) for i in range(len(words))]  # pandas
+    if is_count or (numbers_columns and text[0] in ",;\t") or re.search("[:=]", text):
+        return False
+    values = [bool(_VALUE.fullmatch(word)) for word in words]
+    if len(words) != len(numeric):
+        return all(values)
+    return 2 * sum(compress(values, numeric)) > sum(numeric)
 
 
 def _are_numbers(words: list[bytes]) -> tuple[bool, ...]:
