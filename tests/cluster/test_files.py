@@ -1,6 +1,8 @@
 """The traffic in files between a mirror and a depot, with a pipe in place of Dask."""
 
+import errno
 import os
+import shutil
 import threading
 from contextlib import suppress
 from multiprocessing import Pipe
@@ -68,6 +70,29 @@ def test_a_folder_travels_once_and_again_when_it_changes(mirror, tmp_path, carri
     assert read_tree(mirror().fetch(folder)).keys() == TREE.keys() - {"a.txt"}
 
 
+@pytest.mark.parametrize("whole_first", [True, False])
+def test_a_copy_stays_readable_while_it_travels_again(mirror, tmp_path, monkeypatch, whole_first):
+    folder = write_tree(tmp_path / "data", TREE)
+    first, second = (folder, folder / "a.txt")[:: 1 if whole_first else -1]
+    copy = mirror().fetch(first)
+    copy, read, add = copy / "a.txt" if whole_first else copy, set(), parcels.Arrival.add
+
+    def add_while_another_reads(arrival, parcel):
+        read.add(copy.read_bytes())
+        add(arrival, parcel)
+
+    monkeypatch.setattr(parcels.Arrival, "add", add_while_another_reads)
+    mirror().fetch(second)
+    assert read == {TREE["a.txt"]}
+
+
+def test_a_file_and_a_folder_may_take_each_others_place(mirror, tmp_path):
+    mirror().fetch(folder := write_tree(tmp_path / "data", TREE))
+    shutil.rmtree(folder)
+    swapped = {"a.txt/inner": b"1", "deep": b"2"}
+    assert read_tree(mirror().fetch(write_tree(folder, swapped))) == swapped
+
+
 def test_a_file_keeps_its_own_stamp_and_name_in_messages(mirror, tmp_path):
     file = write_tree(tmp_path, TREE) / "a.txt"
     order = mirror()
@@ -115,6 +140,19 @@ def test_trouble_in_writing_at_home_is_the_stages_to_report(quiet):
     quiet.run_folder(1).write_text("in the way")
     answer = Depot(quiet, 1).serve(Call("take", (quiet.runs / "1" / "x", Parcel([], True))))
     assert isinstance(answer, OSError)
+
+
+def test_what_is_sent_again_after_a_full_disk_arrives_as_it_is(mirror, quiet, monkeypatch):
+    def full(path):
+        raise OSError(errno.ENOSPC, "full")
+
+    order = mirror()
+    folder = write_tree(order.run_folder(1) / "checkpoints", TREE)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
+        patch.setattr(parcels, "sync", full)
+        order.keep(folder)
+    order.keep(folder)
+    assert read_tree(quiet.run_folder(1) / "checkpoints") == TREE
 
 
 def test_a_plug_in_brings_the_files_that_it_names_and_no_others(tmp_path):

@@ -30,14 +30,14 @@ class Depot:
             try:
                 return call.on(self)
             except (InputError, OSError) as error:
+                self._end_arrival()  # or the next file would be added to this one's remains
                 return error
 
     def close(self) -> None:
         """From here on it writes nothing, so the order's items may go to another process."""
         with self._lock:
             self._closed = True
-            if self._arriving:
-                self._arriving.close()
+            self._end_arrival()
 
     def offer(self, path: Path, known: str | None) -> tuple[str | None, Parcel | None]:
         """A path's stamp and, unless that is the `known` one or None, its first parcel."""
@@ -66,6 +66,10 @@ class Depot:
         self._arriving.sync()
         self._arriving.place(destination)
         sync(destination.parent)  # the database is about to say that a result exists
-        self._arriving.close()
-        self._arriving = None
+        self._end_arrival()
         return stamp_of(destination)
+
+    def _end_arrival(self) -> None:
+        if self._arriving:
+            self._arriving.close()
+        self._arriving = None

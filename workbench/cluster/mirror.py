@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -15,7 +14,7 @@ from typing import Any, cast
 from filelock import FileLock
 
 from meshwb.workbench.cluster.calls import Call
-from meshwb.workbench.cluster.parcels import Arrival, Parcel, pack, stamp_of
+from meshwb.workbench.cluster.parcels import Arrival, Parcel, pack, remove, stamp_of
 from meshwb.workbench.workspace.store import Workspace
 
 
@@ -91,16 +90,16 @@ class Mirror(Workspace):
     def _update(self, original: Path, copy: Path, receipt: _Receipt) -> str | None:
         offer: tuple[str | None, Parcel | None] = self._ask("offer", original, receipt.read())
         stamp, parcel = offer
-        if parcel or stamp is None:
-            shutil.rmtree(copy, ignore_errors=True)
-            copy.unlink(missing_ok=True)
-        if parcel:
+        if stamp is None:
+            remove(copy)
+        elif parcel:
             with closing(Arrival(self._receipts)) as arrival:
                 arrival.add(parcel)
                 while not parcel.last:
                     parcel = cast(Parcel, self._ask("more", original))
                     arrival.add(parcel)
                 copy.parent.mkdir(parents=True, exist_ok=True)
+                arrival.prune(copy)
                 arrival.place(copy)
             receipt.write(stamp)
         return stamp

@@ -55,6 +55,11 @@ def pack(path: Path) -> Iterator[Parcel]:
     yield Parcel(parts, last=True)
 
 
+def remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    path.unlink(missing_ok=True)
+
+
 class Arrival:
     """What is being unpacked in `staging`. It stays out of sight until it is whole."""
 
@@ -71,6 +76,13 @@ class Arrival:
     def sync(self) -> None:
         for file in _files(self._draft):
             sync(file)
+
+    def prune(self, destination: Path) -> None:
+        """Remove only what has no successor here: other processes may be reading the rest."""
+        for old in [destination, *destination.rglob("*")]:
+            new = self._draft / old.relative_to(destination)
+            if old.exists() and not (new.is_dir() if old.is_dir() else new.is_file()):
+                remove(old)
 
     def place(self, destination: Path) -> None:
         """A new folder appears at once. In one that exists, each file is replaced at once."""
