@@ -105,6 +105,9 @@ def arrays(save, **content):
 
 
 MANIFEST, RESULT, ARRAYS = "bundle.json", "runs/1/wide/result.json", "runs/1/wide/arrays.npz"
+NO_DRAWS = {"hits": 0, "draws": 0, "probabilities": [1, 0, 0]}
+NO_ANGLES = {"transform": "tilt", "axis": "", "positions": [], "hits": [], "probabilities": []}
+NO_ANGLES |= {"worst_position": 0, "worst_hits": 0, "worst_draws": 8}
 
 
 @pytest.mark.parametrize(
@@ -121,6 +124,10 @@ MANIFEST, RESULT, ARRAYS = "bundle.json", "runs/1/wide/result.json", "runs/1/wid
         (changed(MANIFEST, lambda m: m["runs"][0]["items"][0].update(name="WIDE")), "one name"),
         (changed(RESULT, lambda r: r.update(name="../x")), "runs/1/wide is damaged"),
         (changed(RESULT, lambda r: r.update(classes=["wide"])), "runs/1/wide is damaged"),
+        (changed(RESULT, lambda r: r["verdict"]["distortion"].update(dc=np.nan)), "is damaged"),
+        (changed(RESULT, lambda r: r["verdict"].update(as_points=NO_DRAWS)), "is damaged"),
+        (changed(RESULT, lambda r: r.update(sweep=NO_ANGLES)), "is damaged"),
+        (changed(MANIFEST, lambda m: m["runs"][0]["spec"]["settings"].update(steps="x")), "steps"),
         (arrays(np.savez, points=np.array([{}], object)), "runs/1/wide is damaged"),
         (arrays(np.savez_compressed, points=np.zeros((10**5, 3))), "runs/1/wide is damaged"),
     ],
@@ -135,6 +142,16 @@ def test_a_bad_bundle_is_refused_and_leaves_nothing(meshwb, quiet, export, damag
     answer = meshwb("import", bundle)
     assert answer.status == 2 and "run.zip" in answer.err and cause in answer.err
     assert not list_runs(quiet) and [file.name for file in quiet.runs.iterdir()] in ([], [".lock"])
+
+
+def test_a_run_of_plug_ins_that_are_not_here_can_be_used(meshwb, quiet, origin, export, tmp_path):
+    with origin.write() as database:
+        theirs = "json_set(spec, '$.attack', 'theirs', '$.defense', 'shield', '$.settings.own', 1)"
+        database.execute(f"UPDATE runs SET spec = {theirs} WHERE id = 1")
+    assert meshwb("import", export(1)).status == 0
+    assert meshwb("results", 1).status == meshwb("evaluate", 1, "--detach").status == 0
+    assert meshwb("report", 1, "--out", report := tmp_path / "report.md").status == 0
+    assert "theirs" in report.read_text()
 
 
 def test_a_bundle_past_the_size_limit_is_refused(meshwb, export, monkeypatch):

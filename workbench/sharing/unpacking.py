@@ -12,15 +12,19 @@ from typing import get_args
 from filelock import FileLock
 from pydantic import ValidationError
 
+from meshwb.core.attacks.registry import ATTACKS
 from meshwb.core.data import limits
 from meshwb.core.data.archives import unpack
 from meshwb.core.data.source import blaming, read_bytes
 from meshwb.core.errors import InputError
+from meshwb.core.evaluation.sweeps import Sweep
+from meshwb.workbench.jobs.spec import AttackSpec
 from meshwb.workbench.sharing.manifest import (
     FORMAT,
     MANIFEST,
     BundledItem,
     BundledRun,
+    Judging,
     Manifest,
     is_plain_data,
 )
@@ -89,7 +93,10 @@ def _read_manifest(path: Path, file: Path) -> Manifest:
         with blaming(path):
             saved = json.loads(read_bytes(file, limits.LIST_FILE_BYTES))
         check_format(path, saved["format"], FORMAT)
-        return Manifest.model_validate(saved)
+        manifest = Manifest.model_validate(saved)
+        for run in manifest.runs:
+            _check_settings(run.spec)
+        return manifest
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"]))
@@ -98,6 +105,12 @@ def _read_manifest(path: Path, file: Path) -> Manifest:
         raise InputError(path, f"its {MANIFEST} is damaged at {place}: {fault['msg']}") from error
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise InputError(path, f"its {MANIFEST} is damaged") from error
+
+
+def _check_settings(spec: Judging) -> None:
+    """Later plans and reports read those of our own attacks. A plug-in's may be anything."""
+    if isinstance(spec, AttackSpec) and spec.attack in ATTACKS:
+        type(ATTACKS[spec.attack].presets[spec.preset].defaults).model_validate(spec.settings)
 
 
 def _check(path: Path, bundle: Bundle, run: BundledRun, item: BundledItem) -> None:
@@ -123,11 +136,30 @@ def _is_stored(arrays: Path) -> bool:
 
 
 def _describes(result: Result, item: BundledItem) -> bool:
-    lengths = map(len, (result.classes, result.clean_probabilities, result.verdict.probabilities))
+    answers = list(filter(None, (result.verdict, result.verdict.as_points)))
+    by_class = result.classes, result.clean_probabilities, *(a.probabilities for a in answers)
     return (
         (result.name, result.outcome) == (item.name, item.state)
-        and len(set(lengths)) == 1
+        and len(set(map(len, by_class))) == 1
         and {result.label, result.target or result.label} <= set(result.classes)
-        and 0 <= result.verdict.hits <= result.verdict.draws > 0
-        and 0 <= result.seconds < float("inf")
+        and all(0 <= each.hits <= each.draws > 0 for each in answers)
+        and (result.sweep is None or _is_whole(result.sweep))
+        and result.seconds >= 0
+        and _is_finite(result)
     )
+
+
+def _is_whole(sweep: Sweep) -> bool:
+    return (
+        len(sweep.positions) == len(sweep.hits) == len(sweep.probabilities) > 0
+        and 0 <= sweep.worst_hits <= sweep.worst_draws > 0
+    )
+
+
+def _is_finite(result: Result) -> bool:
+    """The database would hold any other number as null, and could not give the run back."""
+    try:
+        json.dumps(result.model_dump(), allow_nan=False)
+    except ValueError:
+        return False
+    return True
