@@ -1,3 +1,5 @@
+import csv
+
 import numpy as np
 import pytest
 
@@ -36,6 +38,14 @@ def test_a_data_set_holds_cases_clouds_and_provenance(export, origin, victim, tm
     readme = (out / "README.md").read_text()
     assert read_result(items[0].folder).provenance.victim_digest in readme and "1 refused" in readme
     assert victim.name in readme and str(tmp_path.parent) not in readme
+
+
+def test_a_label_that_is_only_the_victims_answer_is_marked(export, tmp_path):
+    export(out := tmp_path / "set")
+    rows = csv.DictReader((out / "cases.csv").read_text().splitlines())
+    with np.load(out / "clouds.npz") as clouds:
+        assert [row["labelled"] for row in rows] == ["False"] * 2 and not clouds["labelled"].any()
+    assert "2 of 2 meshes had no label" in (out / "README.md").read_text()
 
 
 def test_a_data_set_overwrites_nothing(export, tmp_path):

@@ -21,6 +21,7 @@ from meshwb.workbench.workspace.results import Result
 from meshwb.workbench.workspace.store import Workspace
 
 POINTS = 1024
+COLUMNS = ("mesh", "label", "target", "outcome", "success", "chamfer", "up", "seed", "labelled")
 CONTENT = f"""\
 | File | Content |
 |---|---|
@@ -28,10 +29,11 @@ CONTENT = f"""\
 | `clean/NAME.obj` | The mesh that the attack began from, mended where it had to be |
 | `points/NAME.xyz` | Only of an attack on points: those that it moved, and rebuilt the mesh from |
 | `cases.csv` | Each attacked mesh's `label`, `target` (empty for any wrong class), `outcome`, \
-`success` (the share of fresh draws that met the goal), `chamfer` distance, `up` axis and `seed` |
+`success` (the share of fresh draws that met the goal), `chamfer` distance, `up` axis, `seed`, and \
+`labelled`, which is false where the label is only the victim's answer on the clean mesh |
 | `clouds.npz` | `points` and `clean_points` (n, {POINTS}, 3): one draw from each mesh, uniform by \
 area, z up, centred on its mean and scaled to the unit ball. `labels` and `targets` (n,) index \
-`classes`, and -1 is no target. `names` and `outcomes` (n,). No pickles |
+`classes`, and -1 is no target. `names`, `outcomes` and `labelled` (n,). No pickles |
 
 Every mesh with a result is here, fooled or not. Where the outcome is `misclassified`, the victim
 was wrong before the attack: leave those out of a success rate. The outcomes come from many draws,
@@ -83,12 +85,12 @@ def _write_cases(path: Path, saved: Sequence[Result]) -> None:
 
     with path.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
-        table.writerow(["mesh", "label", "target", "outcome", "success", "chamfer", "up", "seed"])
+        table.writerow(COLUMNS)
         for each in saved:
             verdict = each.verdict
             case = f"attacked/{each.name}.obj", text(each.label), text(each.target)
             judged = each.outcome, verdict.success, verdict.distortion.chamfer
-            table.writerow([*case, *judged, text(each.up), each.provenance.seed])
+            table.writerow([*case, *judged, text(each.up), each.provenance.seed, each.labelled])
 
 
 def _write_clouds(path: Path, folders: Sequence[Path], saved: Sequence[Result]) -> None:
@@ -105,6 +107,7 @@ def _write_clouds(path: Path, folders: Sequence[Path], saved: Sequence[Result]) 
         "classes": classes,
         "names": [each.name for each in saved],
         "outcomes": [each.outcome for each in saved],
+        "labelled": [each.labelled for each in saved],
     }
     results.write_npz(path, arrays)
 
@@ -129,7 +132,8 @@ def _readme(workspace: Workspace, run: Run, saved: Sequence[Result]) -> str:
             spec = {k: v for k, v in record.spec.items() if k not in ("meshes", "out", "after")}
             shown = record.model_dump(include={"victim_digest", "device", "versions", "created"})
             provenance[title] = shown | {"specification": _without_folders(spec)}
-    rows = summarise(workspace, run.id).rows()
+    summary = summarise(workspace, run.id)
+    rows = [*summary.rows(), *(("Warning", text) for text in summary.warnings)]
     parts = [
         f"# {len(saved)} adversarial meshes, made with meshwb",
         _verbatim("\n".join(f"{title:<20}{_without_folders(text)}" for title, text in rows)),
