@@ -1,4 +1,4 @@
-"""Draw library.png, queue.png and result.png from real attacks: `python -m docs.pictures.tui`.
+"""Draw the workbench's pictures from real attacks: `python -m docs.pictures.tui`.
 
 This needs tmux and the font DejaVu Sans Mono.
 """
@@ -34,7 +34,7 @@ def tour(terminal: Tmux) -> None:
     save(terminal, "library.png")
 
     terminal.press("n")
-    terminal.wait_for("Advanced")
+    terminal.wait_for("Preset")
     terminal.press("Down", "Down", "Down", "Right", "Right", "Down", "stool", "Enter")
     terminal.wait_for("round 8")
     terminal.press("L")
@@ -46,12 +46,19 @@ def tour(terminal: Tmux) -> None:
     terminal.wait_for(lambda screen: "FOOLED  dining_chair" in screen and "sofa" in screen)
     save(terminal, "result.png")
 
+    terminal.press("3")
+    terminal.wait_for("Results ─")
+    terminal.press("End", "Up", "Space", "Space", "R")
+    terminal.wait_for("Chamfer, log")
+    save(terminal, "report.png")
+
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         workspace = Workspace.open(Path(name, "workspace"))
-        attack = ["attack", "samples", "--workspace", str(workspace.root)]
-        subprocess.run([sys.executable, "-m", "meshwb", *attack], check=True)
+        meshwb = [sys.executable, "-m", "meshwb", "--workspace", str(workspace.root)]
+        for words in ("attack samples", "clone 1 --set attack=noise --set like=1"):
+            subprocess.run([*meshwb, *words.split()], check=True)
         terminal = Tmux(Path(name), workspace.root, SIZE, COLORTERM="truecolor")
         try:
             tour(terminal)

@@ -1,4 +1,4 @@
-"""Draw viewer.png and figure.png from a real attack: `python -m docs.pictures.viewer`.
+"""Draw the viewer's pictures from real attacks: `python -m docs.pictures.viewer`.
 
 This needs Xvfb and xdotool, as the viewer's tests do.
 """
@@ -15,19 +15,25 @@ from tests.viewer.desktop import is_drawn, until, window_picture, xdotool, xvfb
 
 HERE = Path(__file__).parent
 MESHWB = [sys.executable, "-m", "meshwb"]
-MESHES = ["samples/chair", "samples/table", "samples/vase"]
+ATTACKS = [
+    "samples/chair samples/table samples/vase",
+    "samples/chair --robust maxot",
+    "samples/chair --attack knn --set steps=350 --set learning_rate=0.01 --set points=3000",
+]
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, xvfb() as display:
-        os.environ.update(MESHWB_WORKSPACE=folder, MESHWB_IDLE_SECONDS="0", DISPLAY=display)
-        subprocess.run([*MESHWB, "attack", *MESHES, "--victim", "pointnet-modelnet40"], check=True)
-        view = [*MESHWB, "view", "last", "--mesh", "dining_chair", "--scale", "mesh"]
-        subprocess.run([*view, "--screenshot", f"{folder}/figure.png"], check=True)
-        Image.open(f"{folder}/figure.png").reduce(2).save(HERE / "figure.png", optimize=True)
-        with subprocess.Popen([*view, "--overlay", "decisive"]):
+        os.environ.update(MESHWB_WORKSPACE=folder, MESHWB_IDLE_SECONDS="5", DISPLAY=display)
+        for words in ATTACKS:
+            subprocess.run([*MESHWB, "attack", *words.split()], check=True)
+        view = [*MESHWB, "view", "--mesh", "dining_chair", "--scale", "mesh"]
+        for name, runs in {"figure.png": ["1"], "runs.png": ["1", "2", "3"]}.items():
+            subprocess.run([*view, *runs, "--screenshot", f"{folder}/{name}"], check=True)
+            Image.open(f"{folder}/{name}").reduce(2).save(HERE / name, optimize=True)
+        with subprocess.Popen([*view, "2", "--overlay", "decisive"]):
             until(is_drawn)
-            xdotool("mousemove 860 720 click 4 sleep 2")
+            xdotool("mousemove 860 720 sleep 2")
             window_picture().save(HERE / "viewer.png", optimize=True)
             xdotool("key q")
 
