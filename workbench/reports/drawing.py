@@ -113,7 +113,8 @@ def _line(axes: Axes, plot: Plot, curve: Curve, style: int) -> Artist:
     if curve.band is not None and plot.ticks:
         axes.vlines(x, *(unit * curve.band), color=colour, alpha=0.45, linewidth=1)
     elif curve.band is not None:
-        axes.fill_between(x, *(unit * curve.band), color=colour, alpha=0.1, linewidth=0)
+        alpha = 0.2 / (1 + len(plot.curves))
+        axes.fill_between(x, *(unit * curve.band), color=colour, alpha=alpha, linewidth=0)
     [line] = axes.plot(
         x,
         unit * curve.y,
@@ -178,7 +179,7 @@ def _gallery(canvas: Canvas, gallery: Gallery, dpi: int) -> None:
     axes.set_axis_off()
     heat = ScalarMappable(Normalize(0, scale.high), ListedColormap(colours(np.linspace(0, 1, 256))))
     bar = canvas.colorbar(heat, ax=axes, location="bottom", shrink=0.5, extend="max", pad=0.01)
-    bar.set_label("Distance from the clean mesh, in radii")
+    bar.set_label("Distance moved, in radii")
 
 
 def _keep_as_text(text: Text) -> None:

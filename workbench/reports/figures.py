@@ -276,6 +276,6 @@ _KINDS: dict[str, tuple[Callable[[_Maker], Sequence[Plot] | Table | Gallery | No
     "gallery": (
         _Maker.gallery,
         "One camera and one colour scale. The meshes are evenly spaced through those attacked, "
-        "and were not chosen by outcome.",
+        "and were not chosen by outcome. A rebuilt mesh shows its distance from the clean one.",
     ),
 }
