@@ -135,7 +135,8 @@ class ReportPage(Page):
         place, table, cell = cursor
         row = reporting.cell_title(table, table.rows[place.row], place.column)
         runs = f" · run{'s' * (len(cell.runs) > 1)} {', '.join(map(str, cell.runs))}"
-        behind = f" · {row}" + runs * bool(cell.runs)
+        meshes = f" n={cell.estimate.meshes}" if cell.estimate and "n=" not in cell.detail else ""
+        behind = f"{meshes} · {row}" + runs * bool(cell.runs)
         self._status.show(one_line((f"  {cell_line(cell) or '-'}", "bold"), (behind, "muted")))
         flags = [note for note in table.notes if note.is_flag]
         warnings = len(flags) + len(self._report.warnings)
