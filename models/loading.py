@@ -106,7 +106,7 @@ def shapes_of(tensors: Mapping[str, Tensor]) -> dict[str, tuple[int, ...]]:
 
 
 def class_count(source: Path, layout: Layout, renamed: Mapping[str, Tensor]) -> int:
-    if (key := SCORES.get(layout.architecture)) in renamed:
+    if (key := SCORES.get(layout.architecture, "")) in renamed:
         return renamed[key].numel()
     raise InputError(
         source, f"has no layer of class scores. It holds {listing(shapes_of(renamed))}"

@@ -19,7 +19,7 @@ from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.preparation import MOST_FACES, PrepareSettings, to_z_up
 from meshwb.core.geometry.prepare import prepare
 from meshwb.core.streams import Streams
-from meshwb.core.victims.meshes import as_seen, conforming, fit
+from meshwb.core.victims.meshes import as_seen, conforming, fit, triangles
 from meshwb.models.cards import Card
 from meshwb.models.learning import Lesson, accuracy_of
 from meshwb.models.networks.surfaces import MeshNetwork
@@ -123,7 +123,7 @@ def _turns(count: int, upright: bool) -> Tensor:
         quaternions[:, 1:3] = 0
     real, axis = (quaternions / quaternions.norm(dim=1, keepdim=True)).split([1, 3], dim=1)
     skew = torch.linalg.cross(axis[:, None].expand(-1, 3, 3), torch.eye(3).expand(count, 3, 3))
-    return torch.eye(3) + 2 * real[..., None] * skew + 2 * skew @ skew
+    return torch.eye(3).add(real[..., None] * skew + skew @ skew, alpha=2)
 
 
 def _by_pose(shapes: Shapes[Mesh]) -> tuple[Shapes[Mesh], Shapes[Mesh] | None]:
@@ -138,7 +138,7 @@ def _by_pose(shapes: Shapes[Mesh]) -> tuple[Shapes[Mesh], Shapes[Mesh] | None]:
 
 def _shared(source: Path, meshes: Sequence[Mesh]) -> Mesh:
     """A mesh with the faces that most have."""
-    keys = [hash(mesh.edges.ends.tobytes()) for mesh in meshes]
+    keys = [hash(triangles(mesh.faces).tobytes()) for mesh in meshes]
     key, count = Counter(keys).most_common(1)[0]
     if 2 * count <= len(meshes):
         raise InputError(

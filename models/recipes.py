@@ -13,7 +13,7 @@ from meshwb.models.cards import MOST_POINTS, Size
 from meshwb.models.layouts import ON_MESHES, Architecture
 
 _FOR_POINTS, _FOR_MESHES = {"points"}, {"size", "faces", "noise", "turn"}
-_SINCE_FORMAT_1 = {"label_smoothing", "start", *_FOR_MESHES}
+_SINCE_FORMAT_1 = {"label_smoothing", *_FOR_MESHES}
 """Settings that the first checkpoints did not have. At their defaults they name no new run."""
 
 _USUAL: dict[str, dict[str, Any]] = {
@@ -100,9 +100,9 @@ class TrainSettings(Settings):
         return set(self.model_dump(exclude_defaults=True))
 
     def recipe(self) -> str:
-        """All that decides the course of a run, but for its data."""
+        """All that decides the course of a run, but for files, which may lie elsewhere next time."""
         unused = _SINCE_FORMAT_1 - self._changed()
-        return self.model_dump_json(exclude={"data", "test_data", "credit", *unused})
+        return self.model_dump_json(exclude={"data", "test_data", "start", "credit", *unused})
 
 
 def _usual(architecture: str, size: str) -> dict[str, Any]:

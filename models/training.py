@@ -1,6 +1,6 @@
 """Training a classifier of point clouds or of meshes, from a folder of classes to a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from meshwb.core.victims.meshes import conforming
 from meshwb.models import clouds, meshes
 from meshwb.models.cards import Card, find_model, make_card, read_card
 from meshwb.models.checkpoints import read_checkpoint, write_checkpoint
+from meshwb.models.imitators import weights_digest
 from meshwb.models.layouts import ON_MESHES
 from meshwb.models.learning import Run, halved, own_state
 from meshwb.models.loading import make_victim, mesh_network, restored, untrained
@@ -41,14 +42,9 @@ def train(
     The model is that of the last step. The test shapes only measure it, as it is stored.
     """
     device, report = torch.device(device), listener or (lambda progress: None)
-    start = settings.start and find_start(settings)
+    start = settings.start and _find_start(settings)
     reading = TrainProgress(1, settings.epochs, 0, settings.epochs, 0.0, 0.0)
-    training: Shapes[Any]
-    test: Shapes[Any]
-    if settings.architecture in ON_MESHES:
-        training, test = meshes.training_and_test(settings, lambda: report(reading), preparer)
-    else:
-        training, test = clouds.training_and_test(settings, lambda: report(reading))
+    training, test = _sets(settings, lambda: report(reading), preparer)
     skipped = (*training.skipped, *test.skipped)
     card = _card(settings, out_path.stem, training, skipped, start, command)
     labels = torch.tensor([card.classes.index(name) for name in training.labels], device=device)
@@ -67,6 +63,7 @@ def train(
             lesson = clouds.cloud_lesson(network, card, settings, points, labels)
             data = tuple(points.shape)
         identity = f"{settings.recipe()} {data} {training.labels}"
+        identity += weights_digest(start) if start else ""
         run = Run(network.to(device), settings, len(labels), identity, checkpoint_folder)
         run.finish(lesson, report)
         run.settle_norms(lesson)
@@ -78,7 +75,15 @@ def train(
     return card
 
 
-def find_start(settings: TrainSettings) -> Path:
+def _sets(
+    settings: TrainSettings, on_mesh: Callable[[], None], preparer: meshes.Preparer
+) -> tuple[Shapes[Any], Shapes[Any]]:
+    if settings.architecture in ON_MESHES:
+        return meshes.training_and_test(settings, on_mesh, preparer)
+    return clouds.training_and_test(settings, on_mesh)
+
+
+def _find_start(settings: TrainSettings) -> Path:
     """The file of the model to train on from, which must be of the architecture asked for."""
     path = find_model(str(settings.start))
     card = read_card(path)

@@ -98,7 +98,7 @@ def conforming(mesh: Mesh, template: Indices) -> Mesh:
     vertices = int(template.max()) + 1
     if (len(mesh.vertices), len(mesh.faces)) != (vertices, len(template)):
         found = f"has {len(mesh.vertices):,} vertices and {len(mesh.faces):,} faces"
-    elif not np.array_equal(*(np.unique(np.sort(f), axis=0) for f in (mesh.faces, template))):
+    elif not np.array_equal(triangles(mesh.faces), triangles(template)):
         found = "joins its vertices in another way"
     else:
         return mesh
@@ -109,10 +109,14 @@ def conforming(mesh: Mesh, template: Indices) -> Mesh:
     )
 
 
+def triangles(faces: Indices) -> Indices:
+    """(F, 3) in an order that depends on no file's."""
+    rows = np.sort(faces)
+    return np.asarray(rows[np.lexsort(rows.T)])
+
+
 def _sized(mesh: Mesh, faces: int) -> bool:
-    return faces <= LATITUDE * len(mesh.faces) and len(mesh.faces) <= LATITUDE * max(
-        faces, LEAST_FACES
-    )
+    return faces / LATITUDE <= len(mesh.faces) <= LATITUDE * max(faces, LEAST_FACES)
 
 
 def _fits(mesh: Mesh, faces: int) -> bool:

@@ -64,7 +64,7 @@ class Level(nn.Module):
 
 
 class ChebyNet(MeshNetwork):
-    COMPACT = "Widths 32/32/16/16 in place of 128/128/64/64."
+    COMPACT = "Widths 32/32/16/16 in place of 128/128/64/64, and batch norm before the scores."
 
     def __init__(self, card: Card) -> None:
         super().__init__(card)
@@ -73,14 +73,17 @@ class ChebyNet(MeshNetwork):
         levels = zip(pairwise((3, *widths)), sizes, strict=True)
         self._levels = [Level(*channels, *size) for channels, size in levels]
         self.levels = nn.ModuleList(self._levels)
-        self.linear = nn.Linear(sizes[-1][0] * widths[-1], len(card.classes))
+        features = sizes[-1][0] * widths[-1]
+        # Poses of one mesh have most of each feature in common, which this takes away.
+        self.norm = nn.BatchNorm1d(features) if card.size == "compact" else nn.Identity()
+        self.linear = nn.Linear(features, len(card.classes))
 
     @classmethod
     def described(cls, settings: TrainSettings, meshes: Sequence[Mesh]) -> dict[str, Any]:
         if len(meshes[0].faces) > MOST_FACES or meshes[0].edges.face_count.max() > 2:
             cause = f"chebynet needs manifolds, of at most {MOST_FACES:,} faces"
             raise InputError(settings.data, cause)
-        options = {}
+        options: dict[str, int] = {}
         for number, (kept, faces) in enumerate(_pyramid(meshes[0])):
             options |= {f"vertices{number}": len(kept), f"faces{number}": len(faces)}
         return super().described(settings, meshes) | {"options": options}
@@ -110,7 +113,7 @@ class ChebyNet(MeshNetwork):
         rows = (meshes.vertices - meshes.vertices.mean(dim=1, keepdim=True)).transpose(0, 1)
         for level in self._levels[:-1]:
             rows = level(rows).relu()
-        logits: Tensor = self.linear(self._levels[-1](rows).transpose(0, 1).flatten(1))
+        logits: Tensor = self.linear(self.norm(self._levels[-1](rows).transpose(0, 1).flatten(1)))
         return logits
 
 

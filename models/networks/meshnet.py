@@ -189,4 +189,4 @@ class MeshNet(MeshNetwork):
 
 
 def _rows(rows: Tensor, index: Tensor) -> Tensor:
-    return rows.index_select(0, index.flatten()).unflatten(0, index.shape)
+    return rows.index_select(0, index.flatten()).view(*index.shape, *rows.shape[1:])

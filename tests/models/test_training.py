@@ -195,3 +195,16 @@ def test_smoothed_labels_keep_the_loss_above_their_entropy(tmp_path):
     events, settings = [], settings_for(tmp_path, label_smoothing=0.6, epochs=4)
     train(settings, tmp_path / "m.safetensors", tmp_path, "cpu", events.append)
     assert events[-1].accuracy > 0.8 and events[-1].loss > 0.95
+
+
+def test_a_stopped_run_knows_its_start_by_the_weights_and_not_the_path(tmp_path):
+    first, out = tmp_path / "first.safetensors", tmp_path / "m.safetensors"
+    train(settings_for(tmp_path, epochs=1), first, tmp_path, "cpu")
+    with pytest.raises(KeyboardInterrupt):
+        train(settings_for(tmp_path, start=first), out, tmp_path, "cpu", stop_at(3))
+    moved = first.rename(tmp_path / "moved.safetensors")
+    train(settings_for(tmp_path, epochs=1, seed=1), first, tmp_path / "other", "cpu")
+    with pytest.raises(InputError, match="other settings"):
+        train(settings_for(tmp_path, start=first), out, tmp_path, "cpu")
+    train(settings_for(tmp_path, start=moved), out, tmp_path, "cpu", stop_at(3))
+    assert read_card(out).total == 3
