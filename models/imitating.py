@@ -8,12 +8,11 @@ are learnt from several times.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from meshwb import sample_meshes
 from meshwb.core.attacks.run import COARSE_FACES
@@ -25,6 +24,7 @@ from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.preparation import LEAST_FACES, PrepareSettings, to_z_up
 from meshwb.core.geometry.remesh import remesh
 from meshwb.core.seeds import derive_seed
+from meshwb.core.streams import Streams
 from meshwb.core.victims.own import BlackBox
 from meshwb.core.victims.protocol import Victim
 from meshwb.models import probes
@@ -38,9 +38,10 @@ from meshwb.models.networks.imitator import Imitator
 from meshwb.models.recipes import TrainListener, TrainProgress
 from meshwb.models.shapes import Shapes
 
-FRESH, REPLAYED = 8, 24
-"""In each step: new queries, and earlier answers."""
-REMEMBERED = 4096
+FRESH, REPLAYED = 4, 12
+"""In each step: new pairs of queries, and earlier ones."""
+REMEMBERED = 2048
+CHANGE_WEIGHT = 3.0
 TEMPERATURE = 3.0
 """Both sides of the KL loss are softened by this, or small probabilities would teach nothing."""
 LEAST_SCORE = -30.0
@@ -89,13 +90,14 @@ def imitate(
             warnings=[f"Left out {cause}" for cause in shapes.skipped],
             **Imitator.described_for(meshes, upright=not _ignores_turns(oracle, meshes)),
         )
-        pupil = _Pupil(Imitator(card), meshes, len(card.classes), settings.queries).to(device)
+        pairs = settings.queries // 2
+        pupil = _Pupil(Imitator(card), meshes, len(card.classes), pairs).to(device)
         recipe = settings.model_dump_json(exclude={"data", "credit"})
         identity = f"{recipe} {digest} {[mesh.digest for mesh in meshes]}"
         schedule = _Schedule(settings.learning_rate, settings.seed)
-        run = Run(pupil, schedule, settings.queries, identity, checkpoint_folder, 0.02)
+        run = Run(pupil, schedule, pairs, identity, checkpoint_folder, 0.02)
         # Queries of an earlier process count too.
-        asked = oracle.queries + settings.queries
+        asked = oracle.queries + 2 * pairs
         run.finish(pupil.lesson(oracle), report)
         run.settle_norms(pupil.lesson(None))
 
@@ -134,17 +136,17 @@ class _Oracle:
     victim: BlackBox
     queries: int = 0
 
-    def __call__(self, meshes: MeshBatch) -> Tensor:
+    def __call__(self, meshes: MeshBatch, streams: Streams) -> Tensor:
         """(B, C) log probabilities."""
         self.queries += len(meshes)
-        scores = self.victim(meshes, probes.fresh_streams(meshes))[:, 0].log_softmax(1)
+        scores = self.victim(meshes, streams)[:, 0].log_softmax(1)
         if scores.isnan().any():
             raise MeshwbError("the victim answered NaN")
         return scores.clamp_min(LEAST_SCORE)
 
     def top(self, meshes: MeshBatch) -> int:
         """The top class of a batch of one."""
-        return int(self(meshes).argmax())
+        return int(self(meshes, probes.fresh_streams(meshes)).argmax())
 
     def batch(self, mesh: Mesh) -> MeshBatch:
         return MeshBatch.of([mesh], self.victim.device)
@@ -158,13 +160,13 @@ class _Pupil(nn.Module):
     answers: Tensor
     asked: Tensor
 
-    def __init__(self, network: Imitator, meshes: Sequence[Mesh], classes: int, queries: int):
+    def __init__(self, network: Imitator, meshes: Sequence[Mesh], classes: int, pairs: int):
         super().__init__()
         self.network, self.meshes = network, meshes
-        size, largest = min(REMEMBERED, queries), max(len(mesh.vertices) for mesh in meshes)
+        size, largest = min(REMEMBERED, pairs), max(len(mesh.vertices) for mesh in meshes)
         self.register_buffer("rows", torch.zeros(size, dtype=torch.long))
-        self.register_buffer("vertices", torch.zeros(size, largest, 3))
-        self.register_buffer("answers", torch.zeros(size, classes))
+        self.register_buffer("vertices", torch.zeros(size, 2, largest, 3))
+        self.register_buffer("answers", torch.zeros(size, 2, classes))
         self.register_buffer("asked", torch.tensor(0))
 
     def lesson(self, oracle: _Oracle | None) -> Lesson:
@@ -176,31 +178,40 @@ class _Pupil(nn.Module):
                 fresh = self._ask(oracle, numbers % len(self.meshes), progress >= PUSH_FROM)
                 slots = torch.cat([fresh, slots])
             batch = self._batch(self.rows[slots])
-            batch = batch.moved_to(self.vertices[slots, : batch.vertices.shape[1]])
-            logits, answers = (
-                self.network(batch, probes.fresh_streams(batch))[:, 0],
-                self.answers[slots],
-            )
-            ours, theirs = ((scores / TEMPERATURE).log_softmax(1) for scores in (logits, answers))
-            loss = functional.kl_div(ours, theirs, reduction="batchmean", log_target=True)
-            return TEMPERATURE**2 * loss, accuracy_of(logits, answers.argmax(1))
+            walks = self.network.walk(batch, probes.fresh_streams(batch), 1)
+            vertices = self.vertices[slots, :, : batch.vertices.shape[1]].flatten(0, 1)
+            pairs = batch.repeated(2).moved_to(vertices)
+            logits = self.network.read(pairs, walks.repeat_interleave(2, 0)).view(len(slots), 2, -1)
+            answers = self.answers[slots]
+            # One answer of a pair, changed as the imitator's changes, should give the other.
+            changed = answers.flip(1) + logits - logits.flip(1)
+            loss = _divergence(logits, answers) + CHANGE_WEIGHT * _divergence(changed, answers)
+            return loss, accuracy_of(logits.flatten(0, 1), answers.flatten(0, 1).argmax(1))
 
         return lesson
 
     def _ask(self, oracle: _Oracle, rows: Tensor, push: bool) -> Tensor:
-        """Query the victim on deformed copies of these meshes. Returns their slots in the ring."""
-        batch = probes.deformed(self._batch(rows))
-        if push:
-            batch = probes.pushed(batch, self.network)
+        """Query the victim on a pair of copies of each of these meshes. Returns their slots."""
+        first = probes.deformed(self._batch(rows))
+        second = probes.pushed(first, self.network, push)
         slots = (int(self.asked) + torch.arange(len(rows))) % len(self.rows)
-        self.rows[slots], self.answers[slots] = rows.to(self.rows), oracle(batch)
-        self.vertices[slots] = batch.vertices[:, :1]
-        self.vertices[slots, : batch.vertices.shape[1]] = batch.vertices
+        streams = probes.fresh_streams(first)
+        self.rows[slots] = rows.to(self.rows)
+        for place, batch in enumerate((first, second)):
+            self.answers[slots, place] = oracle(batch, replace(streams))
+            self.vertices[slots, place] = batch.vertices[:, :1]
+            self.vertices[slots, place, : batch.vertices.shape[1]] = batch.vertices
         self.asked += len(rows)
         return slots
 
     def _batch(self, rows: Tensor) -> MeshBatch:
         return MeshBatch.of([self.meshes[row] for row in rows.tolist()], self.rows.device)
+
+
+def _divergence(logits: Tensor, answers: Tensor) -> Tensor:
+    """The mean KL(victim ‖ imitator) of (..., C) scores, both softened."""
+    ours, theirs = ((scores / TEMPERATURE).log_softmax(-1) for scores in (logits, answers))
+    return TEMPERATURE**2 * (theirs.exp() * (theirs - ours)).sum(-1).mean()
 
 
 def _read(

@@ -20,7 +20,7 @@ class ImitateSettings(Settings):
         default=16_000, ge=16, le=100_000_000, description="Answers to learn from."
     )
     meshes: int = Field(default=1000, ge=2, description="Most meshes to take from the folder.")
-    learning_rate: float = Field(default=0.004, gt=0, le=1, description="AdamW's largest step.")
+    learning_rate: float = Field(default=0.006, gt=0, le=1, description="AdamW's largest step.")
     up: UpAxis = Field(default="z", description="The axis that points up in the data.")
     seed: int = Field(default=0, ge=0, description="Decides every random draw.")
     credit: str = Field(default="", description="Whose data this is, for the model's card.")

@@ -3,16 +3,16 @@
 import torch
 from torch import Tensor
 
-from meshwb.core.geometry.batch import TINY, MeshBatch, weighted_mean
+from meshwb.core.geometry.batch import TINY, MeshBatch, take, weighted_mean
 from meshwb.core.streams import Streams
 from meshwb.models.meshes import augmented
-from meshwb.models.networks.surfaces import MeshNetwork
+from meshwb.models.networks.imitator import Imitator
 
-NOISE, WARP, PUSH = 0.03, 0.08, 0.05
+NOISE, WARP = 0.02, 0.08
 """The largest RMS shift of each kind, in the unit ball."""
-WAVES, WAVE_NUMBER = 8, 4.0
+WAVE_NUMBER = 4.0
 PUSHED = 0.5
-"""The share of a batch that is pushed."""
+"""The share of a batch that follows the gradient."""
 
 
 def fresh_streams(meshes: MeshBatch) -> Streams:
@@ -21,38 +21,58 @@ def fresh_streams(meshes: MeshBatch) -> Streams:
 
 def deformed(meshes: MeshBatch) -> MeshBatch:
     """Meshes in the unit ball, warped by a few plane waves, stretched and shaken."""
+    waves = _waves(meshes, 8)
+    warp = waves @ torch.randn_like(waves[:, :3]).mT
+    return augmented(meshes.moved_to(meshes.vertices + _sized(meshes, warp, WARP)), NOISE)
+
+
+def pushed(meshes: MeshBatch, network: Imitator, guided: bool) -> MeshBatch:
+    """Each mesh moved as far as an attack might: at random or, if `guided`, some as one would."""
+    pulls = torch.randn_like(meshes.vertices)
+    if guided:
+        rows = list(range(round(PUSHED * len(meshes))))
+        pulls[rows] = _pulls(meshes[rows], network)
+    pulls *= meshes.topology.vertex_mask[..., None]
+    if network.upright:
+        waves = _waves(meshes, 96, 2 * WAVE_NUMBER)
+        pulls = _sized(meshes, waves @ (waves.mT @ pulls), 1, least=1) + _sized(meshes, pulls, 0.15)
+    else:
+        around = take(pulls.mT, meshes.topology.faces).mean(2, keepdim=True)
+        pulls += torch.rand_like(pulls[:, :1, :1]) * meshes.sum_at_vertices(around).mT
+    return meshes.moved_to(
+        meshes.vertices + _sized(meshes, pulls, 5 / 6 * network.reach, least=0.3)
+    )
+
+
+def _waves(meshes: MeshBatch, count: int, wave_number: float = WAVE_NUMBER) -> Tensor:
+    """(B, V, count) random plane waves, at the vertices."""
     vertices = meshes.vertices
-    waves, directions = torch.randn(2, len(meshes), 3, WAVES).to(vertices)
-    phases = 2 * torch.pi * torch.rand_like(waves[:, :1])
-    waves = waves * WAVE_NUMBER * torch.rand_like(phases)
-    warp = (vertices @ waves + phases).sin() @ directions.mT
-    return augmented(meshes.moved_to(vertices + _sized(meshes, warp, WARP)), NOISE)
+    directions = torch.randn(len(meshes), 3, count).to(vertices)
+    phases, shares = torch.rand(2, len(meshes), 1, count).to(vertices)
+    return (vertices @ (directions * wave_number * shares) + 2 * torch.pi * phases).sin()
 
 
-def pushed(meshes: MeshBatch, network: MeshNetwork) -> MeshBatch:
-    """Some of the meshes moved along the network's gradient, from its top class to a likely one."""
-    rows = list(range(round(PUSHED * len(meshes))))
-    some = meshes[rows]
-    some.vertices.requires_grad_()
+def _pulls(meshes: MeshBatch, network: Imitator) -> Tensor:
+    """(B, V, 3) the network's gradient, from its top class to a likely other."""
+    vertices = meshes.vertices.requires_grad_()
     network.eval().requires_grad_(False)
-    logits = network(some, fresh_streams(some))[:, 0]
+    logits = network(meshes, fresh_streams(meshes))[:, 0]
     top = logits.argmax(1, keepdim=True)
     gumbel = -torch.empty_like(logits).exponential_().log()
     other = (logits + gumbel).scatter(1, top, -torch.inf).argmax(1, keepdim=True)
-    gain = logits.gather(1, other) - logits.gather(1, top)
-    (pull,) = torch.autograd.grad(gain.sum(), some.vertices)
+    (pulls,) = torch.autograd.grad(
+        (logits.gather(1, other) - logits.gather(1, top)).sum(), vertices
+    )
     network.train().requires_grad_(True)
     # The steepest gradients are at slivers, which no attack can use in full.
-    lengths = pull.nan_to_num_(0, 0, 0).norm(dim=2)
-    pull /= (lengths + weighted_mean(lengths, some.topology.vertex_mask)[:, None] + TINY)[..., None]
-    vertices = meshes.vertices.clone()
-    vertices[rows] += _sized(some, pull, PUSH)
-    return meshes.moved_to(vertices)
+    lengths = pulls.nan_to_num_(0, 0, 0).norm(dim=2)
+    usual = weighted_mean(lengths, meshes.topology.vertex_mask)[:, None]
+    return pulls / (lengths + usual + TINY)[..., None]
 
 
-def _sized(meshes: MeshBatch, shifts: Tensor, largest: float) -> Tensor:
+def _sized(meshes: MeshBatch, shifts: Tensor, largest: float, least: float = 0) -> Tensor:
     """(B, V, 3) scaled to a random RMS shift, with padding that follows the first vertex."""
     mask = meshes.topology.vertex_mask
     size = (weighted_mean(shifts.square().sum(2), mask) + TINY).sqrt()
-    shifts = shifts * (largest * torch.rand_like(size) / size)[:, None, None]
+    shifts = shifts * (largest * torch.empty_like(size).uniform_(least, 1) / size)[:, None, None]
     return torch.where(mask[..., None].bool(), shifts, shifts[:, :1])

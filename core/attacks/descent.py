@@ -9,13 +9,14 @@ The shift has a direction and a size, which are found apart:
   past it. It never passes the budget.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from meshwb.core.attacks.budget import untangled_within
-from meshwb.core.attacks.settings.walk import DescentSettings
+from meshwb.core.attacks.settings.walk import USUAL_SHIFT, DescentSettings
 from meshwb.core.attacks.task import Task
 from meshwb.core.geometry.batch import TINY, MeshBatch, weighted_mean
 from meshwb.core.geometry.curvature import angle_deficits
@@ -28,7 +29,7 @@ Guide = Callable[[MeshBatch], Tensor]
 MEMORY = 0.85
 SHAKE = 0.3
 """The noise under each gradient, as a share of the shift's size."""
-SOFTNESS = 1.0
+SOFTNESS = 0.3
 """In logits: the classes within about this of the best wanted one are all pulled up."""
 FIRST_SIZE, FIRST_GAIN, LAST_GAIN = 0.15, 0.4, 0.05
 """The size starts at this share of the budget, and changes by at most the gain, in log space."""
@@ -36,15 +37,22 @@ REPORT_EVERY = 5
 
 
 class Descent:
-    def __init__(self, task: Task, settings: DescentSettings) -> None:
+    def __init__(self, task: Task, settings: DescentSettings, reach: float = USUAL_SHIFT) -> None:
+        """`reach` is the RMS shift that makes the budget, where the settings give none."""
         self.task, self.settings = task, settings
         vertices = task.batch.vertices
-        self.budgets = [settings.budget(len(mesh.vertices)) for mesh in task.meshes]
+        roots = [math.sqrt(len(mesh.vertices)) for mesh in task.meshes]
+        self.budgets = [reach * root if settings.l2 is None else settings.l2 for root in roots]
         self.shifts = torch.zeros_like(vertices)
         """(B, V, 3)"""
         self.gradient = torch.zeros_like(vertices)
         """(B, V, 3) the sum of the gradients so far, each step with the same weight."""
-        self._elastic = Elastic(task.meshes, settings.smoothing, settings.bend, settings.flat_bend)
+        # The farther vertices may move, the more they must move together.
+        smoothing = [
+            settings.smoothing * (1 + (budget / root / USUAL_SHIFT) ** 2)
+            for budget, root in zip(self.budgets, roots, strict=True)
+        ]
+        self._elastic = Elastic(task.meshes, smoothing, settings.bend, settings.flat_bend)
         self._deficits = angle_deficits(task.batch)
         self._pull = torch.zeros_like(vertices)
         self._share = vertices.new_full((len(vertices),), FIRST_SIZE)

@@ -55,8 +55,8 @@ def run_attack(
         proposal = _in_own_units(used.mesh, clean, proposal)
         if used is not case:
             proposal = _on_full_mesh(case.mesh, used.mesh, proposal)
-            if isinstance(settings, DescentSettings):
-                l2 = settings.budget(len(case.mesh.vertices)) * case.mesh.ball[1]
+            if isinstance(settings, DescentSettings) and settings.l2 is not None:
+                l2 = settings.l2 * case.mesh.ball[1]
                 proposal = replace(proposal, mesh=untangled_within(case.mesh, proposal.mesh, l2))
         if isinstance(settings, CappedSettings) and settings.max_chamfer is not None:
             capped = _within(settings.max_chamfer, case.mesh, proposal.mesh)

@@ -27,7 +27,7 @@ LEAST_SCORE = -30.0
 
 def attack(task: Task, settings: WalkSettings) -> list[Proposal]:
     walker, trail = walker_of(task.imitator, task.victim), Trail(task)
-    descent, checks = Descent(task, settings), _Checks(task)
+    descent, checks = Descent(task, settings, walker.reach), _Checks(task)
 
     def guide(meshes: MeshBatch) -> Tensor:
         return walker.read(meshes, trail.add(walker.walk(meshes, task.streams, 1))) + checks.error

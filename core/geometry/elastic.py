@@ -38,17 +38,18 @@ class Elastic:
     """Lengths are in mean edges, so the weights mean the same at any resolution."""
 
     def __init__(
-        self, meshes: Sequence[Mesh], smoothing: float, bend: float, flat_bend: float
+        self, meshes: Sequence[Mesh], smoothing: Sequence[float], bend: float, flat_bend: float
     ) -> None:
         self._sizes = [len(mesh.vertices) for mesh in meshes]
         self._factors = each(
-            lambda mesh: splu(
-                _matrix(mesh, smoothing, bend, flat_bend),
+            lambda mesh, own_smoothing: splu(
+                _matrix(mesh, own_smoothing, bend, flat_bend),
                 permc_spec="MMD_AT_PLUS_A",
                 diag_pivot_thresh=0,
                 options={"SymmetricMode": True},
             ),
             meshes,
+            smoothing,
         )
 
     def shifts(self, pulls: Tensor) -> Tensor:

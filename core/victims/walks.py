@@ -13,6 +13,11 @@ from meshwb.core.victims.protocol import Victim
 
 @runtime_checkable
 class Walker(Protocol):
+    @property
+    def reach(self) -> float:
+        """The largest RMS shift of the vertices that an attack on it makes, unless told another."""
+        ...
+
     def walk(self, meshes: MeshBatch, streams: Streams, draws: int) -> Tensor:
         """(B, draws, walks, length) the vertices of as many walks as make one answer."""
         ...

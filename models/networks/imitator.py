@@ -1,8 +1,9 @@
 """The walk network that learns to answer as a victim does.
 
 The paper's imitator is MeshWalker itself. This one must follow networks on edges and faces closely,
-so each step is also told of the surface round its vertex. It takes many short walks side by side
-and pools them before it answers, which leaves far less noise in its gradient.
+so each step is also told of the surface round its vertex: of the shapes of its hinges or, for a
+victim that knows which way is up, of where its faces lie and point. It takes many short walks side
+by side and pools them before it answers, which leaves far less noise in its gradient.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from meshwb.core.geometry.batch import MeshBatch, dot, take
+from meshwb.core.geometry.batch import MeshBatch, Topology, dot, take
 from meshwb.core.geometry.curvature import angle_deficits, dihedral_angles
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.walks import visit_counts
@@ -25,13 +26,13 @@ WIDTH, STEPS = 64, 16
 FEWEST_WALKS, MOST_WALKS = 32, 64
 _HINGE_CHANNELS, _FACE_CHANNELS, _VERTEX_CHANNELS = 14, 1, 3
 _UPRIGHT_CHANNELS = 6
-_SLIVER = 0.03
+_SLIVER = 0.01
 """Added under logarithms, so that a collapsing face stays within range."""
 
 
 class Imitator(WalkNetwork):
     COMPACT = (
-        "Each step also reads the edges and faces round its vertex. One LSTM of 64 follows each "
+        "Each step also reads the surface round its vertex. One LSTM of 64 follows each "
         "of many short walks, and all their steps are pooled into one answer."
     )
 
@@ -40,11 +41,10 @@ class Imitator(WalkNetwork):
         self.upright = self.options.features == "upright"
         placed = _UPRIGHT_CHANNELS * self.upright
         self.embed = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU())
-        self.hinges = _Reader(_HINGE_CHANNELS)
+        self.hinges = None if self.upright else _Hinges()
         self.faces = _Reader(_FACE_CHANNELS + placed)
         self.vertices = _Reader(_VERTEX_CHANNELS + placed)
         self.moves = _Reader(steps.INVARIANTS)
-        self.to_faces = nn.Linear(WIDTH, WIDTH, bias=False)
         self.to_vertices = nn.Linear(WIDTH, WIDTH, bias=False)
         self.to_steps = nn.Linear(WIDTH, WIDTH, bias=False)
         self.memory = nn.LSTM(WIDTH, WIDTH)
@@ -73,7 +73,8 @@ class Imitator(WalkNetwork):
         points, normals = meshes.vertices.mT, steps.vertex_normals(meshes)
         moves = steps.invariants(steps.along(points, where), steps.along(normals, where))
         where = where[steps.LEAD :]
-        features = _hinges(meshes), self._faces(meshes), self._vertices(meshes, normals)
+        hinges = None if self.upright else _hinges(meshes)
+        features = hinges, self._faces(meshes), self._vertices(meshes, normals)
         with self.quickly(meshes.vertices):
             around = self._surroundings(meshes, *features)
             seen = around.index_select(0, where.flatten())
@@ -90,13 +91,13 @@ class Imitator(WalkNetwork):
         return logits.unflatten(0, walks.shape[:2])
 
     def _surroundings(
-        self, meshes: MeshBatch, hinges: Tensor, faces: Tensor, vertices: Tensor
+        self, meshes: MeshBatch, hinges: Tensor | None, faces: Tensor, vertices: Tensor
     ) -> Tensor:
         """(B V, width) what the hinges tell their faces, and the faces their vertices."""
         topology = meshes.topology
-        rows = self.embed(self.hinges(hinges).relu_())
-        rows = _passed(rows, topology.hinge_faces, topology.hinge_mask, faces.shape[2])
-        rows = (self.to_faces(rows / 3) + self.faces(faces)).relu_()
+        rows = self.faces(faces)
+        rows = self.hinges(hinges, rows, topology) if self.hinges else rows.relu_()
+        rows = self.embed(rows)
         rows = _passed(rows, topology.faces, topology.face_mask, vertices.shape[2])
         around: Tensor = self.to_vertices(rows / 6) + self.vertices(vertices)
         return around.relu_()
@@ -127,6 +128,29 @@ class _Reader(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         rows: Tensor = self.linear(self.norm(features).mT.reshape(-1, features.shape[1]))
         return rows
+
+
+class _Hinges(nn.Module):
+    """Messages from hinges to their faces, back to the hinges, and to the faces again."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.reader = _Reader(_HINGE_CHANNELS)
+        self.first, self.own, self.back = (nn.Linear(WIDTH, WIDTH) for _ in range(3))
+
+    def forward(self, features: Tensor, faces: Tensor, topology: Topology) -> Tensor:
+        """(B, channels, H) and rows (B F, width) -> (B F, width)"""
+        size = topology.faces.shape[2]
+
+        def to_faces(rows: Tensor) -> Tensor:
+            return _passed(rows, topology.hinge_faces, topology.hinge_mask, size) / 3
+
+        hinges = self.reader(features).relu_()
+        faces = (faces + self.first(to_faces(hinges))).relu_()
+        told = self.back(faces)
+        sides = (flat_indices(side, size).flatten() for side in topology.hinge_faces.unbind(1))
+        one, other = (told.index_select(0, side) for side in sides)
+        return faces + to_faces((self.own(hinges) + one + other).relu_())
 
 
 def _hinges(meshes: MeshBatch) -> Tensor:

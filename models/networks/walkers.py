@@ -43,6 +43,11 @@ class WalkNetwork(MeshNetwork):
             first = error.errors()[0]
             raise InputError(card.name, f"bad {first['loc'][0]}: {first['msg']}") from None
 
+    @property
+    def reach(self) -> float:
+        """See `Walker`. A network that reads where a surface lies needs it to move farther."""
+        return 0.2 if self.options.features in ("xyz", "upright") else 0.06
+
     def forward(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
         return self.read(meshes, self.walk(meshes, streams, draws))
 

@@ -1,7 +1,5 @@
 """The settings and presets of the attack by random walks."""
 
-import math
-
 from pydantic import Field
 
 from meshwb.core.attacks.recipes import DEFAULT_PRESET, Attack, Recipe, Settings
@@ -20,17 +18,19 @@ class DescentSettings(Settings):
         default=6.0, ge=0, description="Margin in logits, past which no more budget is spent."
     )
     steps: int = Field(default=30, ge=1, le=100_000, description="Steps of the descent.")
-    smoothing: float = Field(default=0.05, ge=0, le=1000, description="Cost of a rough shift.")
+    smoothing: float = Field(default=0.2, ge=0, le=1000, description="Cost of a rough shift.")
     bend: float = Field(default=0.03, ge=0, le=1000, description="Cost of bending an edge.")
     flat_bend: float = Field(
         default=1.0, ge=0, le=1000, description="Further cost of bending where the mesh is flat."
     )
 
-    def budget(self, vertices: int) -> float:
-        return USUAL_SHIFT * math.sqrt(vertices) if self.l2 is None else self.l2
-
 
 class WalkSettings(DescentSettings):
+    l2: float | None = Field(
+        default=None,
+        ge=0,
+        description="Budget for the L2 distance. Default: the RMS shift that suits the imitator.",
+    )
     queries: int = Field(
         default=0,
         ge=0,
