@@ -100,7 +100,7 @@ class TrainSettings(Settings):
         return set(self.model_dump(exclude_defaults=True))
 
     def recipe(self) -> str:
-        """All that decides the course of a run, but for files, which may lie elsewhere next time."""
+        """All that decides the course of a run, but for files, whose paths may change."""
         unused = _SINCE_FORMAT_1 - self._changed()
         return self.model_dump_json(exclude={"data", "test_data", "start", "credit", *unused})
 
