@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -157,12 +157,15 @@ def _log(probabilities: Tensor) -> Tensor:
 @contextmanager
 def evaluating(code: object) -> Iterator[None]:
     """Keep a module's dropout off and its batch norms as they are, whatever mode it was left in."""
-    parts = code.modules() if isinstance(code, torch.nn.Module) else ()
+    parts = list(code.modules()) if isinstance(code, torch.nn.Module) else []
     training = [part for part in parts if part.training]
+    # Outside training, cuDNN will not differentiate a recurrent layer.
+    recurrent = any(isinstance(part, torch.nn.RNNBase) for part in parts)
     try:
         for part in training:
             part.training = False
-        yield
+        with torch.backends.cudnn.flags(enabled=False) if recurrent else nullcontext():
+            yield
     finally:
         for part in training:
             part.training = True
