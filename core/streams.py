@@ -40,7 +40,8 @@ class Streams:
 
     def normal(self, *shape: int) -> Tensor:
         """(B, *shape) float32 standard normal numbers."""
-        return torch.special.ndtri(self.uniform(*shape).clamp_min(2.0**-25))
+        numbers: Tensor = torch.special.ndtri(self.uniform(*shape).clamp_min(2.0**-25))
+        return numbers
 
     def spawn(self, count: int) -> "Streams":
         """`count` new streams for each mesh in turn. What they draw does not advance this one."""

@@ -110,5 +110,5 @@ class _Cutout(_Stage):
 def _jittered(points: Tensor, streams: Streams, deviations: Tensor) -> Tensor:
     """(B, N, 3), (B, 1) in radii -> (B, N, 3), whatever the padding."""
     centres = (points.amin(1, keepdim=True) + points.amax(1, keepdim=True)) / 2
-    radii = (points - centres).detach().norm(dim=2).amax(1, keepdim=True)
+    radii: Tensor = (points - centres).detach().norm(dim=2).amax(1, keepdim=True)
     return points + (deviations * radii)[:, :, None] * streams.spawn(1).normal(*points.shape[1:])
