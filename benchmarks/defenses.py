@@ -9,7 +9,7 @@ seeded random part of an .npz file with `points`, `labels` and `classes`. Two at
 points of the first clouds that it gets right, and see no defence:
 
 - least: the least L2 shift to a random target (Xiang, Qi and Li, 2019), without a binary search.
-- bounded: signed gradient steps to any wrong class, each coordinate within 0.02.
+- bounded: signed gradient steps to any wrong class, each coordinate within 0.03.
 """
 
 import argparse
@@ -29,7 +29,7 @@ from meshwb.models.clouds import sample_cloud
 from meshwb.models.defenses.loading import defended
 from meshwb.models.loading import load_victim
 
-BOUND = 0.02
+BOUND = 0.03
 AT_ONCE = 4
 
 

@@ -1,6 +1,7 @@
 """The defences on offer, and the text that chooses one. Importing this does not import torch."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, ClassVar
 
@@ -12,9 +13,10 @@ from meshwb.core.errors import InputError
 
 
 def _existing(path: Path) -> Path:
-    if not path.expanduser().is_file():
-        raise ValueError(f"should be a file, which {path} is not")
-    return path.expanduser().absolute()
+    with suppress(OSError, RuntimeError):  # A name that is too long, or ~ of an unknown user.
+        if path.expanduser().is_file():
+            return path.expanduser().absolute()
+    raise ValueError(f"should be a file, which {path} is not")
 
 
 Weights = Annotated[Path, AfterValidator(_existing)]

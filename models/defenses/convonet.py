@@ -61,7 +61,7 @@ class _Finer(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         """(B, inputs, S, S, S) -> (B, outputs, 2S, 2S, 2S)"""
-        cells = super().forward(input.movedim(1, 4).relu()).unflatten(4, (2, 2, 2, -1))
+        cells: Tensor = super().forward(input.movedim(1, 4).relu()).unflatten(4, (2, 2, 2, -1))
         side = 2 * input.shape[2]
         grids = cells.permute(0, 1, 4, 2, 5, 3, 6, 7).reshape(len(input), side, side, side, -1)
         return grids.movedim(4, 1)

@@ -25,7 +25,7 @@ def scene(main: Mesh, others: Sequence[Mesh], rng: np.random.Generator) -> Mesh:
     upright = rng.random() < 0.6
     vertices, faces = _changed(main, rng, upright, [0.8, 0.15, 0.05]), main.faces
     for _ in range(rng.choice(3, p=[0.45, 0.3, 0.25])):
-        part = others[rng.integers(len(others))]
+        part = others[int(rng.integers(len(others)))]
         moved = _changed(part, rng, upright, [0.3, 0.4, 0.3]) * rng.uniform(0.3, 1)
         faces = np.vstack([faces, part.faces + len(vertices)])
         vertices = np.vstack([vertices, moved + vertices[rng.integers(len(vertices))]])
