@@ -116,6 +116,11 @@ class _Maker:
             yield "Incomplete: some meshes have no result."
         if any(grid.mismatches.values()):
             yield "Not all of these are comparable: the table says why."
+        threats = [(one.factors["method"], one.threat) for one in self.series]
+        if replayed := dict.fromkeys(name for name, threat in threats if threat.adaptive is False):
+            yield f"Replayed against the defences, and not adaptive: {'; '.join(replayed)}."
+        if any(threat.judged.scan is not None for _, threat in threats):
+            yield "Scans are simulated."
         if self.layout.quoted:
             yield f"Figures marked {QUOTED} are from {self.layout.source}."
 
