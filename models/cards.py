@@ -56,6 +56,8 @@ class Imitated(BaseModel):
     name: str
     digest: str
     """Of the victim's tensors: see `imitators.weights_digest`."""
+    confidence: float = Field(default=6.0, ge=0, allow_inf_nan=False)
+    """The imitator's margin, in logits, at which the victim was nearly always fooled too."""
     queries: NonNegativeInt = 0
     agreed: NonNegativeInt = 0
     asked: NonNegativeInt = 0

@@ -28,6 +28,7 @@ from meshwb.core.streams import Streams
 from meshwb.core.victims.own import BlackBox
 from meshwb.core.victims.protocol import Victim
 from meshwb.models import probes
+from meshwb.models.calibrating import calibrated
 from meshwb.models.cards import Card, Imitated, make_card
 from meshwb.models.checkpoints import write_checkpoint
 from meshwb.models.imitators import ImitateSettings
@@ -49,6 +50,8 @@ HELD_OUT, MOST_HELD_OUT = 10, 100
 """One mesh in so many measures the agreement, and is not learnt from."""
 TURN_PROBES, TURN_PROOF = 48, 0.85
 """A victim that keeps its answer for this share of so many turned meshes ignores orientation."""
+QUERIES_A_TRIAL, MOST_TRIALS = 125, 32
+"""Meshes that are attacked to find the confidence, those held out first."""
 PUSH_FROM = 0.15
 """The share of the run after which the imitator is good enough to choose queries."""
 
@@ -96,18 +99,20 @@ def imitate(
         identity = f"{recipe} {digest} {[mesh.digest for mesh in meshes]}"
         schedule = _Schedule(settings.learning_rate, settings.seed)
         run = Run(pupil, schedule, pairs, identity, checkpoint_folder, 0.02)
-        # Queries of an earlier process count too.
-        asked = oracle.queries + 2 * pairs
-        run.finish(pupil.lesson(oracle), report)
+        run.finish(pupil.lesson(replace(oracle)), report)
         run.settle_norms(pupil.lesson(None))
+        oracle.queries += 2 * pairs  # Those before a pause count too.
 
         weights = halved(pupil.network.weights())
         imitator = make_victim(out_path, weights, card, device)
         torch.manual_seed(derive_seed(settings.seed, "agreement"))
         agreed = _agreement(oracle, _Oracle(BlackBox(imitator)), held_out)
-    counts = {"agreed": sum(agreed), "asked": len(agreed), "queries": asked + len(agreed)}
+        torch.manual_seed(derive_seed(settings.seed, "confidence"))
+        trials = min(math.ceil(settings.queries / QUERIES_A_TRIAL), MOST_TRIALS)
+        confidence = calibrated(imitator, oracle.scores, shapes.items[:trials])
+    counts = {"agreed": sum(agreed), "asked": len(agreed), "queries": oracle.queries}
     results = {
-        "imitates": Imitated(name=name, digest=digest, **counts),
+        "imitates": Imitated(name=name, digest=digest, confidence=confidence, **counts),
         "tested_on": f"{spare:,} meshes held out from {shapes.title}, each as it is and deformed",
     }
     card = card.model_copy(update=results)
@@ -147,6 +152,11 @@ class _Oracle:
     def top(self, meshes: MeshBatch) -> int:
         """The top class of a batch of one."""
         return int(self(meshes, probes.fresh_streams(meshes)).argmax())
+
+    def scores(self, mesh: Mesh) -> Tensor:
+        """(C,) log probabilities."""
+        batch = self.batch(mesh)
+        return self(batch, probes.fresh_streams(batch))[0]
 
     def batch(self, mesh: Mesh) -> MeshBatch:
         return MeshBatch.of([mesh], self.victim.device)

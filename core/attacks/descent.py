@@ -33,6 +33,8 @@ SOFTNESS = 0.3
 """In logits: the classes within about this of the best wanted one are all pulled up."""
 FIRST_SIZE, FIRST_GAIN, LAST_GAIN = 0.15, 0.4, 0.05
 """The size starts at this share of the budget, and changes by at most the gain, in log space."""
+UNHURRIED = 20
+"""With fewer steps than this, gains are larger, so that the budget is still within reach."""
 REPORT_EVERY = 5
 
 
@@ -48,11 +50,12 @@ class Descent:
         self.gradient = torch.zeros_like(vertices)
         """(B, V, 3) the sum of the gradients so far, each step with the same weight."""
         # The farther vertices may move, the more they must move together.
-        smoothing = [
-            settings.smoothing * (1 + (budget / root / USUAL_SHIFT) ** 2)
+        stiffness = [
+            1 + min(budget / root / USUAL_SHIFT, 4) ** 4
             for budget, root in zip(self.budgets, roots, strict=True)
         ]
-        self._elastic = Elastic(task.meshes, smoothing, settings.bend, settings.flat_bend)
+        weights = settings.smoothing, settings.bend, settings.flat_bend
+        self._elastic = Elastic(task.meshes, [[k * w for w in weights] for k in stiffness])
         self._deficits = angle_deficits(task.batch)
         self._pull = torch.zeros_like(vertices)
         self._share = vertices.new_full((len(vertices),), FIRST_SIZE)
@@ -75,6 +78,7 @@ class Descent:
 
         margins = task.goal.margins(logits)
         gain = FIRST_GAIN * (LAST_GAIN / FIRST_GAIN) ** (self._taken / self.settings.steps)
+        gain *= max(1, UNHURRIED / self.settings.steps)
         shortfall = ((confidence - margins.mean(1)) / 2).clamp(-1, 1).nan_to_num(0)
         self._share = (self._share * (gain * shortfall).exp()).clamp_max(1)
         size = self._share * self._share.new_tensor(self.budgets)

@@ -28,12 +28,13 @@ LEAST_SCORE = -30.0
 def attack(task: Task, settings: WalkSettings) -> list[Proposal]:
     walker, trail = walker_of(task.imitator, task.victim), Trail(task)
     descent, checks = Descent(task, settings, walker.reach), _Checks(task)
+    confidence = walker.confidence if settings.confidence is None else settings.confidence
 
     def guide(meshes: MeshBatch) -> Tensor:
         return walker.read(meshes, trail.add(walker.walk(meshes, task.streams, 1))) + checks.error
 
     for step in range(1, settings.steps + 1):
-        descent.step(guide, 2 * SAFE_MARGIN if checks.count else settings.confidence)
+        descent.step(guide, 2 * SAFE_MARGIN if checks.count else confidence)
         if checks.count < min(settings.queries, settings.steps) * step // settings.steps:
             checks.ask(descent.meshes(), guide)
     meshes = checks.best if checks.count else descent.meshes()

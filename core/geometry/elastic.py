@@ -37,19 +37,18 @@ STIFFEST = 1e4
 class Elastic:
     """Lengths are in mean edges, so the weights mean the same at any resolution."""
 
-    def __init__(
-        self, meshes: Sequence[Mesh], smoothing: Sequence[float], bend: float, flat_bend: float
-    ) -> None:
+    def __init__(self, meshes: Sequence[Mesh], weights: Sequence[Sequence[float]]) -> None:
+        """Each mesh has three weights: of roughness, of bend, and of bend where it is flat."""
         self._sizes = [len(mesh.vertices) for mesh in meshes]
         self._factors = each(
-            lambda mesh, own_smoothing: splu(
-                _matrix(mesh, own_smoothing, bend, flat_bend),
+            lambda mesh, own: splu(
+                _matrix(mesh, *own),
                 permc_spec="MMD_AT_PLUS_A",
                 diag_pivot_thresh=0,
                 options={"SymmetricMode": True},
             ),
             meshes,
-            smoothing,
+            weights,
         )
 
     def shifts(self, pulls: Tensor) -> Tensor:

@@ -13,6 +13,9 @@ from meshwb.core.victims.protocol import Victim
 
 @runtime_checkable
 class Walker(Protocol):
+    confidence: float
+    """Its margin, in logits, at which the victim is nearly always fooled too."""
+
     @property
     def reach(self) -> float:
         """The largest RMS shift of the vertices that an attack on it makes, unless told another."""

@@ -1,5 +1,6 @@
 """What MeshWalker and the imitators have in common."""
 
+import math
 from typing import Literal, Self
 
 import torch
@@ -37,6 +38,7 @@ class WalkNetwork(MeshNetwork):
 
     def __init__(self, card: Card) -> None:
         super().__init__(card)
+        self.confidence = card.imitates.confidence if card.imitates else math.inf
         try:
             self.options = WalkOptions.model_validate(card.options)
         except ValidationError as error:

@@ -9,6 +9,9 @@ from meshwb.core.attacks.settings.walk import DescentSettings
 
 
 class GradientSettings(DescentSettings):
+    confidence: float = Field(
+        default=6.0, ge=0, description="Margin in logits, past which no more budget is spent."
+    )
     draws: int = Field(
         default=2, ge=1, le=64, description="Draws in a step, from a victim that is random."
     )

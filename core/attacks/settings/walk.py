@@ -14,14 +14,11 @@ class DescentSettings(Settings):
         ge=0,
         description=f"Budget for the L2 distance. Default: an RMS shift of {USUAL_SHIFT}.",
     )
-    confidence: float = Field(
-        default=6.0, ge=0, description="Margin in logits, past which no more budget is spent."
-    )
-    steps: int = Field(default=30, ge=1, le=100_000, description="Steps of the descent.")
+    steps: int = Field(default=24, ge=1, le=100_000, description="Steps of the descent.")
     smoothing: float = Field(default=0.2, ge=0, le=1000, description="Cost of a rough shift.")
-    bend: float = Field(default=0.03, ge=0, le=1000, description="Cost of bending an edge.")
+    bend: float = Field(default=0.015, ge=0, le=1000, description="Cost of bending an edge.")
     flat_bend: float = Field(
-        default=1.0, ge=0, le=1000, description="Further cost of bending where the mesh is flat."
+        default=0.5, ge=0, le=1000, description="Further cost of bending where the mesh is flat."
     )
 
 
@@ -30,6 +27,12 @@ class WalkSettings(DescentSettings):
         default=None,
         ge=0,
         description="Budget for the L2 distance. Default: the RMS shift that suits the imitator.",
+    )
+    confidence: float | None = Field(
+        default=None,
+        ge=0,
+        description="The imitator's margin in logits, past which no more budget is spent. "
+        "Default: the one in its card.",
     )
     queries: int = Field(
         default=0,
