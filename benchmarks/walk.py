@@ -1,0 +1,64 @@
+"""Time, L2 and bend of the default `walk`, beside the published recipe at equal accuracy.
+
+    python -m benchmarks.walk shrec_16
+    python -m benchmarks.walk shrec_16 --victim meshcnn-shrec11 --every 4
+
+First the default attacks and judges the whole test split, which gives its peak memory. Then
+`--preset paper` attacks some of those meshes, with the same imitator: as Algorithm 1 has it, and
+with the released code's cap on each step. On the same meshes, the default's budget rises until it
+leaves the victim no more accurate than the published recipe did.
+"""
+
+import argparse
+import resource
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.walk_tables import Attacked, Bench
+
+BUDGETS = 0.1 * 1.3 ** np.arange(12)
+READINGS = {"Algorithm 1": {}, "released cap": {"max_change": 0.001}}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--victim", default="pdmeshnet-shrec11")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--every", type=int, default=12, help="compare on one mesh in so many")
+    parser.add_argument("--no-memory", action="store_true", help="skip the whole split")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    bench = Bench.of(args.data, args.victim, device=args.device)
+    print(f"{args.victim}, {args.device}, one thread; medians, and the mean time a mesh")
+    if not args.no_memory:
+        bench.show("default, all", bench.attack())
+        print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
+    few = replace(bench, cases=bench.cases[:: args.every])
+
+    @cache
+    def within(l2: float) -> tuple[int, Attacked]:
+        attacked = few.attack(l2=l2)
+        return attacked.right(few.victim), attacked
+
+    for reading, changes in READINGS.items():
+        few.show(reading, theirs := few.attack(preset="paper", **changes))
+        right = theirs.right(few.victim)
+        l2 = next((l2 for l2 in BUDGETS if within(l2)[0] <= right), None)
+        if l2 is None:
+            print(f"the default does not reach that accuracy within an L2 of {BUDGETS[-1]:.1f}")
+            continue
+        few.show(f"default, {l2:.2f}", ours := within(l2)[1])
+        shift, bend = np.divide(ours.medians(), theirs.medians())
+        print(
+            f"the default takes {ours.seconds / theirs.seconds:.2f} of the time, "
+            f"{shift:.2f} of the L2 and {bend:.2f} of the bend"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,161 @@
+"""The tables of docs/walks.md: what `walk` leaves of each victim's accuracy, and at what cost.
+
+    python -m benchmarks.walk_tables shrec_16 default meshcnn-shrec11 pdmeshnet-shrec11
+    python -m benchmarks.walk_tables shrec_16 budgets meshcnn-shrec11 --every 4
+
+The meshes are those of the folder's test split, prepared as they are for an attack.
+"""
+
+import argparse
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from meshwb.core.attacks.registry import ATTACKS
+from meshwb.core.attacks.run import run_attack
+from meshwb.core.attacks.types import Case
+from meshwb.core.data.datasets import find_meshes
+from meshwb.core.evaluation.judge import draw_probabilities
+from meshwb.core.evaluation.maps import Changes
+from meshwb.core.geometry.batch import batch_size
+from meshwb.core.geometry.crossings import crossing_pairs, new_crossing_pairs
+from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.geometry.preparation import PrepareSettings
+from meshwb.core.victims.protocol import Victim
+from meshwb.models.cards import find_model
+from meshwb.models.loading import load_victim
+from meshwb.models.meshes import prepare_afresh
+
+BUDGETS = 0.15, 0.3, 0.6
+
+
+@dataclass(frozen=True)
+class Attacked:
+    cases: Sequence[Case]
+    meshes: Sequence[Mesh]
+    seconds: float
+    """A mesh."""
+
+    def answering(self, victim: Victim, classes: Sequence[int | None]) -> int:
+        """How many meshes get these classes in at least half of the victim's draws."""
+        draws = draw_probabilities(victim, self.meshes, [case.seed for case in self.cases])
+        return int(((draws.argmax(2) == np.array(classes)[:, None]).mean(1) >= 0.5).sum())
+
+    def right(self, victim: Victim) -> int:
+        return self.answering(victim, [case.label for case in self.cases])
+
+    def medians(self) -> tuple[float, float]:
+        """L2 and bend."""
+        changes = list(map(Changes, [case.mesh for case in self.cases], self.meshes))
+        l2 = np.median([np.linalg.norm(change.shift) for change in changes])
+        return float(l2), float(np.median([np.mean(change.bend**2) ** 0.5 for change in changes]))
+
+    def __str__(self) -> str:
+        tangled = sum(
+            len(new_crossing_pairs(mesh, crossing_pairs(case.mesh))) > 0
+            for case, mesh in zip(self.cases, self.meshes, strict=True)
+        )
+        l2, bend = self.medians()
+        return f"L2 {l2:.3f}, bend {bend:.3f}, {tangled} with new crossings, {self.seconds:.2f} s"
+
+
+@dataclass(frozen=True)
+class Bench:
+    victim: Victim
+    imitator: Victim
+    cases: Sequence[Case]
+
+    @classmethod
+    def of(cls, data: Path, name: str, every: int = 1, device: str = "cpu") -> "Bench":
+        victim, imitator = (load_victim(find_model(n), device) for n in (name, f"{name}-imitator"))
+        entries = [entry for entry in find_meshes(data) if entry.split == "test"]
+        cases = [
+            Case(
+                victim.fitted(prepare_afresh(entry.path, PrepareSettings())),
+                victim.classes.index(str(entry.label)),
+                None,
+                seed,
+            )
+            for seed, entry in list(enumerate(entries))[::every]
+        ]
+        bench = cls(victim, imitator, cases)
+        replace(bench, cases=cases[:1]).attack(steps=1)  # Loads the compiled loops.
+        return bench
+
+    def attack(self, name: str = "walk", preset: str = "default", **changes: object) -> Attacked:
+        recipe, size = ATTACKS[name].presets[preset], batch_size(self.victim.device)
+        settings = recipe.defaults.model_copy(update=changes)
+        imitator = self.imitator if ATTACKS[name].imitates else None
+        clock = time.process_time if self.victim.device.type == "cpu" else time.perf_counter
+        start = clock()
+        meshes = [
+            proposal.mesh
+            for first in range(0, len(self.cases), size)
+            for proposal in run_attack(
+                recipe, settings, self.victim, self.cases[first : first + size], imitator=imitator
+            )
+        ]
+        return Attacked(self.cases, meshes, (clock() - start) / len(meshes))
+
+    def show(self, title: str, attacked: Attacked) -> None:
+        right = f"{attacked.right(self.victim)} of {len(self.cases)} right"
+        print(f"  {title:<16}{right}; {attacked}", flush=True)
+
+
+def default(bench: Bench, victims: dict[str, Victim]) -> None:
+    """The default, and what its meshes do to the other victims."""
+    bench.show("clean", bench.attack("noise", l2=0.0))
+    bench.show("walk", attacked := bench.attack())
+    bench.show("equal noise", bench.attack("noise", l2=attacked.medians()[0]))
+    for name, victim in victims.items():
+        if victim.classes == bench.victim.classes:
+            print(f"  {attacked.right(victim)} right by {name}", flush=True)
+
+
+def budgets(bench: Bench, victims: dict[str, Victim]) -> None:
+    """Each budget is spent in full."""
+    for l2 in BUDGETS:
+        bench.show(f"walk, {l2}", bench.attack(l2=l2, confidence=1000))
+        bench.show(f"noise, {l2}", bench.attack("noise", l2=l2))
+
+
+def queries(bench: Bench, victims: dict[str, Victim]) -> None:
+    bench.show("walk, 8 queries", bench.attack(queries=8))
+
+
+def targets(bench: Bench, victims: dict[str, Victim]) -> None:
+    """A random wrong class for each mesh."""
+    count, rng = len(bench.victim.classes), np.random.default_rng(0)
+    cases = [replace(c, target=int(c.label + rng.integers(1, count)) % count) for c in bench.cases]
+    attacked = replace(bench, cases=cases).attack()
+    reached = attacked.answering(bench.victim, [case.target for case in cases])
+    print(f"  {reached} of {len(cases)} reach their targets; {attacked}", flush=True)
+
+
+TABLES = {table.__name__: table for table in (default, budgets, queries, targets)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("tables", help=f"some of {','.join(TABLES)}")
+    parser.add_argument("victims", nargs="+")
+    parser.add_argument("--every", type=int, default=1, help="take one mesh in so many")
+    parser.add_argument("--also", nargs="*", default=[], help="more victims to judge with")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    judges = {name: load_victim(find_model(name)) for name in (*args.victims, *args.also)}
+    for name in args.victims:
+        print(name, flush=True)
+        bench = Bench.of(args.data, name, args.every)
+        others = {other: victim for other, victim in judges.items() if other != name}
+        for table in args.tables.split(","):
+            TABLES[table](bench, others)
+
+
+if __name__ == "__main__":
+    main()

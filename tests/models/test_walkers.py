@@ -1,0 +1,203 @@
+import tarfile
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import trimesh
+from safetensors.torch import load_file
+from scipy.spatial.transform import Rotation
+
+from meshwb.core.data.files import read_mesh
+from meshwb.core.errors import InputError
+from meshwb.core.geometry.batch import MeshBatch
+from meshwb.core.streams import Streams
+from meshwb.core.victims.meshes import MeshVictim
+from meshwb.core.victims.own import BlackBox
+from meshwb.models.cards import Card, Imitated, find_model, read_card, shipped_cards
+from meshwb.models.checkpoints import write_checkpoint
+from meshwb.models.imitating import imitate
+from meshwb.models.imitators import ImitateSettings, weights_digest
+from meshwb.models.loading import load_victim, untrained
+from meshwb.models.networks.meshwalker import MeshWalker
+from meshwb.models.recipes import TrainSettings
+from tests.toys import CPU, longest_axis, shaken, sphere, torus
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+KINDS = {
+    "invariant": {},
+    "upright": {"options": {"features": "upright", "walks": 4, "length": 33, "stride": 2}},
+    "imitator": {"imitates": Imitated(name="victim", digest="")},
+    "upright imitator": {
+        "imitates": Imitated(name="victim", digest=""),
+        "options": {"features": "upright", "walks": 4, "length": 24},
+    },
+}
+
+
+def card_of(**fields):
+    options = {"features": "invariant", "walks": 4, "length": 24}
+    usual = {"classes": tuple("abc"), "size": "compact", "faces": 320, "options": options}
+    return Card(name="walker", architecture="meshwalker", **usual | fields)
+
+
+def network_of(kind, device="cpu"):
+    torch.manual_seed(0)
+    return untrained(card_of(**KINDS[kind])).frozen().to(device)
+
+
+def scores(network, *meshes, seeds=(1,), draws=2):
+    return network(MeshBatch.of(meshes, CPU), Streams.of(seeds, "test", CPU), draws)
+
+
+@pytest.mark.parametrize(("turn", "features"), [("any", "dxdydz"), ("none", "xyz")])
+def test_the_published_size_has_the_published_parameters_and_learns(turn, features):
+    settings = TrainSettings(architecture="meshwalker", data=".", size="published", turn=turn)
+    options = MeshWalker.described(settings, [torus()])["options"]
+    assert options["features"] == features
+    classes = tuple(map(str, range(30)))
+    network = MeshWalker(
+        card_of(size="published", classes=classes, options=options | {"length": 9})
+    )
+    assert sum(weight.numel() for weight in network.parameters()) == 12_647_966
+    streams, labels = Streams.of([1], "test", CPU), torch.tensor([3])
+    network.loss(MeshBatch.of([torus()], CPU), streams, labels, 0.0)[0].backward()
+    assert network.embed[0].weight.grad.abs().max() > 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_only_upright_networks_see_a_turn_and_none_sees_size_or_place(kind):
+    network, mesh = network_of(kind), shaken(torus(), 0.02)
+    before = scores(network, mesh)
+    assert torch.allclose(scores(network, mesh.moved_to(3 * mesh.vertices + 1)), before, atol=1e-5)
+    turned = mesh.moved_to(mesh.vertices @ Rotation.from_rotvec([1, 2, 0.5]).as_matrix())
+    assert torch.allclose(scores(network, turned), before, atol=1e-5) == ("upright" not in kind)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_answer_does_not_depend_on_its_batch(kind):
+    network = network_of(kind)
+    together = scores(network, sphere(3), torus(), seeds=[2, 1])
+    assert torch.allclose(together[1], scores(network, torus())[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_gradient_at_the_vertices_matches_finite_differences(kind, device):
+    network, device = network_of(kind, device).double(), torch.device(device)
+    meshes = MeshBatch.of([shaken(sphere(1), 0.05)], device, torch.float64)
+    walks = network.walk(meshes, Streams.of([1], "test", device), 1)
+    assert torch.autograd.gradcheck(
+        lambda vertices: network.read(meshes.moved_to(vertices), walks),
+        meshes.vertices.requires_grad_(),
+        fast_mode=True,
+        nondet_tol=1e-9,
+    )
+
+
+def test_an_answer_is_the_mean_of_its_walks_probabilities():
+    network, meshes = network_of("invariant"), MeshBatch.of([torus()], CPU)
+    walks = network.walk(meshes, Streams.of([1], "test", CPU), 1)
+    singles = network.read(meshes, walks.transpose(1, 2)).exp()
+    assert torch.allclose(network.read(meshes, walks).exp()[:, 0], singles.mean(1))
+
+
+def test_the_card_gives_the_averaged_accuracy_and_says_so(shared, tmp_path):
+    """Single walks score far lower, and are often mistaken for the figure that papers give."""
+    path = find_model("meshwalker-shrec11")
+    card, victim = read_card(path), load_victim(path)
+    assert "averaged over 64 walks" in card.tested_on and card.total == 120
+    with tarfile.open(shared / "data/shrec11.tar.xz") as archive:
+        tests = [m for m in archive if "/test/" in m.name and m.name.endswith(".obj")]
+        archive.extractall(tmp_path, tests, filter="data")
+    files = sorted(tmp_path.rglob("*.obj"))[::2]
+    meshes = MeshBatch.of([read_mesh(file).in_unit_ball() for file in files], CPU)
+    labels = torch.tensor([card.classes.index(file.parents[1].name) for file in files])
+    walks = victim.network.walk(meshes, Streams.of(range(len(files)), "test", CPU), 2)
+    singles = victim.network.read(meshes, walks.flatten(1, 2)[:, :, None])
+    averaged = (singles.exp().mean(1).argmax(1) == labels).float().mean()
+    assert averaged == pytest.approx(card.accuracy, abs=0.05)
+    assert (singles.argmax(2) == labels[:, None]).float().mean() < averaged - 0.05
+
+
+def test_options_that_cannot_be_right_are_refused():
+    with pytest.raises(InputError, match="bad walks"):
+        untrained(card_of(options={"features": "invariant", "walks": 10**9, "length": 24}))
+
+
+@pytest.fixture(scope="module")
+def eggs(tmp_path_factory):
+    """Unlabelled meshes, each longest along one axis, and a test split that must not be read."""
+    folder, rng = tmp_path_factory.mktemp("eggs"), np.random.default_rng(0)
+    for split in ("train", "test"):
+        (folder / split).mkdir()
+    for number in range(45):
+        mesh = sphere(1, rng.uniform(0.4, 0.55, 3) + 0.5 * np.eye(3)[number % 3])
+        trimesh.Trimesh(mesh.vertices, mesh.faces).export(folder / f"train/{number}.obj")
+    (folder / "test/broken.obj").write_text("not a mesh")
+    return folder
+
+
+def imitated(victim, data, folder, listener=None, **settings):
+    folder.mkdir(exist_ok=True)
+    out, settings = folder / "imitator.safetensors", ImitateSettings(data=data, **settings)
+    return imitate(victim, settings, out, folder, "cpu", listener, name="axis", digest="d1"), out
+
+
+def test_an_imitator_learns_a_point_cloud_victim_from_counted_answers(eggs, tmp_path):
+    asked, victim = [], replace(longest_axis(gain=5), points=64)
+
+    def network(clouds, exact):
+        asked.append(len(clouds))
+        return victim.network(clouds, exact)
+
+    card, out = imitated(BlackBox(replace(victim, network=network)), eggs, tmp_path, queries=200)
+    assert read_card(out) == card and not card.warnings
+    assert (card.imitates.name, card.imitates.digest) == ("axis", "d1")
+    assert card.imitates.queries == sum(asked)
+    assert card.imitates.agreed >= 9 and card.imitates.asked == 10
+    assert card.options["features"] == "upright"
+    assert load_victim(out).classes == victim.classes
+
+
+def test_a_stopped_imitation_ends_as_it_would_have_and_follows_a_victim_that_ignores_turns(
+    eggs, tmp_path, monkeypatch
+):
+    def stop(progress):
+        if progress.step == 2:
+            raise KeyboardInterrupt
+
+    victim = MeshVictim(network_of("invariant"), tuple("abc"), CPU, 80)
+    settings = {"queries": 32, "meshes": 4}
+    card, whole = imitated(victim, eggs, tmp_path / "whole", **settings)
+    monkeypatch.setattr("meshwb.models.learning.SECONDS_BETWEEN_REPORTS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        imitated(victim, eggs, tmp_path / "parts", stop, **settings)
+    resumed_card, resumed = imitated(victim, eggs, tmp_path / "parts", **settings)
+    assert weights_digest(resumed) == weights_digest(whole) and resumed_card == card
+    assert card.options["features"] == "invariant"
+
+
+def test_one_mesh_is_too_few_to_imitate_on(eggs, tmp_path):
+    with pytest.raises(InputError, match="only one mesh"):
+        imitated(longest_axis(), eggs / "train/0.obj", tmp_path)
+
+
+def test_a_digest_follows_the_tensors_and_not_the_card(tmp_path):
+    path = find_model("meshwalker-shrec11")
+    tensors, copy = load_file(path), tmp_path / "copy.safetensors"
+    write_checkpoint(copy, tensors, {"meshwb": "{}"})
+    assert weights_digest(copy) == weights_digest(path)
+    write_checkpoint(copy, tensors | {"scores.bias": tensors["scores.bias"] + 1e-3}, {})
+    assert weights_digest(copy) != weights_digest(path)
+
+
+def test_each_shipped_mesh_victim_has_an_imitator_of_its_very_weights():
+    cards = {card.name: card for card in shipped_cards()}
+    victims = [card for card in cards.values() if card.kind == "mesh" and not card.imitates]
+    assert len(victims) >= 5
+    for victim in victims:
+        card = cards[f"{victim.name}-imitator"]
+        assert card.imitates.name == victim.name and card.classes == victim.classes
+        assert card.imitates.digest == weights_digest(find_model(victim.name))
+        assert card.imitates.agreed > 0.75 * card.imitates.asked
