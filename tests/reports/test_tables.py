@@ -80,12 +80,14 @@ def test_goals_are_never_mixed(workspace, shapes):
 
 def test_attacks_are_paired_mesh_by_mesh_and_each_mesh_has_its_worst_case(workspace, shapes):
     finish(workspace, queue(workspace, shapes), [32, 0, 0, 0, 0, 0], files=False)
-    finish(workspace, queue(workspace, shapes, attack="knn"), [0, 32, 32, 32, 32, 0], files=False)
+    rebuilt = [judgement(hits, distortion={"l2": None}) for hits in (0, 32, 32, 32, 32, 0)]
+    finish(workspace, queue(workspace, shapes, attack="knn"), rebuilt, files=False)
     made = report(workspace, 1, 2)
     gap = cell(made.support[0], 0, "Success").estimate
     assert made.support[0].rows[0].labels[-1] == "knn − iso"
     assert (gap.value, gap.meshes, gap.p) == (0.5, 6, pytest.approx(0.375))
     assert cell(made.results[0], 2, "Success").estimate.value == pytest.approx(5 / 6)
+    assert cell(made.results[0], 2, "L2").text == ""
     assert not flags(made.results[0])
 
 

@@ -15,6 +15,7 @@ from meshwb.workbench.reports.metrics import (
     Metric,
     difference,
     estimate,
+    per_mesh,
 )
 from meshwb.workbench.reports.series import Group, Record, Series
 from meshwb.workbench.reports.tables import QUOTED, Cell, Column, Note, Row, Table, measured_cells
@@ -141,12 +142,17 @@ class Tabulation:
             fair = (
                 rivals and not any(flagged) and not any(flags.gaps([s for g in attacks for s in g]))
             )
-            cells += self._cells(_strongest_of(attacks) if fair else [])
+            strongest = _strongest_of(attacks) if fair else []
+            shared = [all(per_mesh(group, metric) for group in attacks) for metric in self.metrics]
+            cells += [
+                cell if everywhere else Cell()  # else only the meshes that one attack won count
+                for cell, everywhere in zip(self._cells(strongest), shared, strict=True)
+            ]
         if not any(cell.estimate for cell in cells):
             return []
-        shared = [a if len({a, *others}) == 1 else "" for a, *others in zip(*block, strict=True)]
-        shared[shared.index("")] = STRONGEST
-        return [Row(tuple(shared), tuple(cells))]
+        labels = [a if len({a, *others}) == 1 else "" for a, *others in zip(*block, strict=True)]
+        labels[labels.index("")] = STRONGEST
+        return [Row(tuple(labels), tuple(cells))]
 
     def _explanations(self, source: str) -> Iterator[str]:
         yield self.layout.note

@@ -7,7 +7,9 @@ from meshwb.workbench.reports.formats.text import cell_line, note_line, printabl
 from meshwb.workbench.reports.report import Report
 from meshwb.workbench.reports.tables import Table
 
-_SPECIAL = re.compile(r"[\\`*_<>|~$&#@]|\](?=[(\[:])|:(?=//)|(?<=www)\.|^[-+](?!\d)|(?<=^\d)[.)](?= )")
+_SPECIAL = re.compile(
+    r"[\\`*_<>|~$&#@]|\](?=[(\[:])|:(?=//)|(?<=www)\.|^[-+](?!\d)|(?<=^\d)[.)](?= )"
+)
 
 
 def _text(text: str) -> str:
