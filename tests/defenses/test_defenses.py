@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -71,11 +72,18 @@ def test_weights_are_found_again_from_another_folder(tmp_path, monkeypatch):
         ("sor:deviations=nan", "finite"),
         ("sor:deviations=1,deviations=2", "twice"),
         ("dup-net:weights=absent.pth", "absent.pth"),
+        ("dup-net:weights=~no-such-user/pu.pth", "should be a file"),
     ],
 )
 def test_a_bad_choice_is_explained(typed, words):
     with pytest.raises(InputError, match=words):
         parse_defense(typed)
+
+
+def test_the_docs_name_every_defence_and_setting():
+    page = (Path(__file__).parents[2] / "docs/defenses.md").read_text()
+    for name, kind in DEFENSES.items():
+        assert all(f"| `{word}` |" in page for word in (name, *kind.model_fields))
 
 
 def test_only_a_victim_of_points_can_be_defended():
