@@ -20,7 +20,7 @@ import torch
 
 from benchmarks.walk_tables import Attacked, Bench
 
-BUDGETS = 0.1 * 1.3 ** np.arange(12)
+BUDGETS = 0.15 * 1.25 ** np.arange(11)
 READINGS = {"Algorithm 1": {}, "released cap": {"max_change": 0.001}}
 
 
@@ -42,7 +42,7 @@ def main() -> None:
 
     @cache
     def within(l2: float) -> tuple[int, Attacked]:
-        attacked = few.attack(l2=l2)
+        attacked = few.attack(l2=l2, confidence=1000)
         return attacked.right(few.victim), attacked
 
     for reading, changes in READINGS.items():
@@ -50,8 +50,8 @@ def main() -> None:
         right = theirs.right(few.victim)
         l2 = next((l2 for l2 in BUDGETS if within(l2)[0] <= right), None)
         if l2 is None:
-            print(f"the default does not reach that accuracy within an L2 of {BUDGETS[-1]:.1f}")
-            continue
+            print("the default does not reach that accuracy; this is its nearest:")
+            l2 = min(BUDGETS, key=lambda l2: within(l2)[0])
         few.show(f"default, {l2:.2f}", ours := within(l2)[1])
         shift, bend = np.divide(ours.medians(), theirs.medians())
         print(

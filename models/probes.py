@@ -49,7 +49,7 @@ def _waves(meshes: MeshBatch, count: int, wave_number: float = WAVE_NUMBER) -> T
     vertices = meshes.vertices
     directions = torch.randn(len(meshes), 3, count).to(vertices)
     phases, shares = torch.rand(2, len(meshes), 1, count).to(vertices)
-    return (vertices @ (directions * wave_number * shares) + 2 * torch.pi * phases).sin()
+    return torch.sin(vertices @ (directions * wave_number * shares) + 2 * torch.pi * phases)
 
 
 def _pulls(meshes: MeshBatch, network: Imitator) -> Tensor:
@@ -65,7 +65,7 @@ def _pulls(meshes: MeshBatch, network: Imitator) -> Tensor:
     )
     network.train().requires_grad_(True)
     # The steepest gradients are at slivers, which no attack can use in full.
-    lengths = pulls.nan_to_num_(0, 0, 0).norm(dim=2)
+    lengths: Tensor = pulls.nan_to_num_(0, 0, 0).norm(dim=2)
     usual = weighted_mean(lengths, meshes.topology.vertex_mask)[:, None]
     return pulls / (lengths + usual + TINY)[..., None]
 

@@ -29,6 +29,8 @@ def attack(task: Task, settings: WalkSettings) -> list[Proposal]:
     walker, trail = walker_of(task.imitator, task.victim), Trail(task)
     descent, checks = Descent(task, settings, walker.reach), _Checks(task)
     confidence = walker.confidence if settings.confidence is None else settings.confidence
+    if settings.queries > 1:  # Until the first answer, a margin of the imitator's proves nothing.
+        confidence = math.inf
 
     def guide(meshes: MeshBatch) -> Tensor:
         return walker.read(meshes, trail.add(walker.walk(meshes, task.streams, 1))) + checks.error

@@ -66,8 +66,8 @@ def _matrix(mesh: Mesh, smoothing: float, bend: float, flat_bend: float) -> spar
     batch = MeshBatch.of([mesh], torch.device("cpu"), torch.float64)
 
     # The gradient of a corner's hat function is the opposite side, turned, over twice the area.
-    hats = torch.cross(batch.normals[:, :, None], batch.sides.roll(-1, dims=2), dim=1)
-    hats = (hats / batch.double_areas[:, None, None])[0].mT.flatten(0, 1).numpy()
+    turned = torch.cross(batch.normals[:, :, None], batch.sides.roll(-1, dims=2), dim=1)
+    hats = (turned / batch.double_areas[:, None, None])[0].mT.flatten(0, 1).numpy()
     each_axis = smoothing * _squares(np.tile(mesh.faces, (3, 1)), hats, size)
     each_axis += SPRING * _squares(*_springs(mesh), size) + sparse.eye_array(size)
 

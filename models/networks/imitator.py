@@ -88,7 +88,7 @@ class Imitator(WalkNetwork):
         pooled = [(part * shares).sum((0, 2)) for part in parts]
         pooled += [part.amax(0).amax(1) for part in parts if self.upright]
         logits: Tensor = self.scores(torch.cat(pooled, dim=1))
-        return logits.unflatten(0, walks.shape[:2])
+        return logits.view(*walks.shape[:2], -1)
 
     def _surroundings(
         self, meshes: MeshBatch, hinges: Tensor | None, faces: Tensor, vertices: Tensor
@@ -150,7 +150,7 @@ class _Hinges(nn.Module):
         told = self.back(faces)
         sides = (flat_indices(side, size).flatten() for side in topology.hinge_faces.unbind(1))
         one, other = (told.index_select(0, side) for side in sides)
-        return faces + to_faces((self.own(hinges) + one + other).relu_())
+        return torch.add(faces, to_faces((self.own(hinges) + one + other).relu_()))
 
 
 def _hinges(meshes: MeshBatch) -> Tensor:

@@ -78,8 +78,8 @@ class MeshWalker(WalkNetwork):
         return f"probabilities averaged over {walks} walks of {length} vertices"
 
     def read(self, meshes: MeshBatch, walks: Tensor) -> Tensor:
-        single = self.scores(self._states(meshes, walks)[-1]).log_softmax(1)
-        return single.unflatten(0, walks.shape[:3]).logsumexp(2) - math.log(walks.shape[2])
+        single: Tensor = self.scores(self._states(meshes, walks)[-1]).log_softmax(1)
+        return single.view(*walks.shape[:3], -1).logsumexp(2) - math.log(walks.shape[2])
 
     def loss(
         self, meshes: MeshBatch, streams: Streams, labels: Tensor, smoothing: float

@@ -56,7 +56,7 @@ class WalkNetwork(MeshNetwork):
     def walk(self, meshes: MeshBatch, streams: Streams, draws: int) -> Tensor:
         """(B, draws, walks, length) vertices."""
         walks = draw_walks(meshes, streams, draws * self.options.walks, self.options.length)
-        return walks.unflatten(1, (draws, -1))
+        return torch.unflatten(walks, 1, (draws, -1))
 
     def read(self, meshes: MeshBatch, walks: Tensor) -> Tensor:
         """(B, draws, walks, length) -> (B, draws, C) logits."""
