@@ -27,6 +27,11 @@ class Gauge(Protocol):
         """The last step's size, as a share of the largest."""
         ...
 
+    @property
+    def patience(self) -> int:
+        """Rounds that may end with no hits before a mesh is reshaped, which costs much more."""
+        ...
+
     def read(self, margins: Tensor, safety: float) -> tuple[Tensor, Tensor]:
         """(B, draws) -> each draw's shortfall, and (B,) above 0 where fooling needs more weight."""
         ...
@@ -51,7 +56,7 @@ class _Scatter:
     """(B,)"""
     readings: int = 0
 
-    details, last_rate = (0.5, 1.0), 0.15
+    details, last_rate, patience = (0.5, 1.0), 0.15, 1
     CHECK_DRAWS = 24
     LEAST_NOISE = 0.02
     """In logits: a victim with no noise is still fooled by a margin."""
@@ -83,7 +88,7 @@ class _Dips:
     allowed: float
     """The share of draws that may come close. It is larger where they are the worst ones."""
 
-    details, last_rate = (0.25, 0.5), 0.05
+    details, last_rate, patience = (0.25, 0.5), 0.05, 0
     CHECK_DRAWS = 48
     UNIT, CLOSE = 0.45, 1.0
     """In logits, and as a shortfall in that unit."""

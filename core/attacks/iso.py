@@ -116,7 +116,8 @@ def attack(task: Task, settings: IsoSettings) -> list[Proposal]:
         success, room = _descend(search, settings, number)
         moved = search.task.moved(search.shifts())
         meshes = list(map(untangle, search.starts, moved))
-        safety = gauge_for(search.task).check(search.task, search.task.batched(meshes))
+        gauge = gauge_for(search.task)
+        safety = gauge.check(search.task, search.task.batched(meshes))
         for row, reached, mesh in zip(search.task.rows, safety.tolist(), meshes, strict=True):
             if reached > best[row][0]:
                 best[row] = reached, mesh
@@ -128,7 +129,8 @@ def attack(task: Task, settings: IsoSettings) -> list[Proposal]:
         boldness = (0.75 - safety / 4).clamp_min(0.25).minimum(2 - 1.5 * success)
         tangled = [mesh is not before for mesh, before in zip(meshes, moved, strict=True)]
         firmness = search.cost.firmness * FIRMER ** boldness.new_tensor(tangled)
-        if lost := (unsettled & (success < LOST)).nonzero()[:, 0].tolist():
+        lost = (unsettled & (success < LOST)).nonzero()[:, 0].tolist()
+        if lost and number >= gauge.patience:
             afresh = reshaped(search.task[lost], [tried[search.task.rows[i]] for i in lost])
             for i, mesh in zip(lost, afresh, strict=True):
                 meshes[i], boldness[i], firmness[i] = mesh, RESHAPED_BOLDNESS, 1.0

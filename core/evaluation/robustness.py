@@ -44,9 +44,9 @@ def sweep(victim: Victim, case: Case, mesh: Mesh, text: str) -> Sweep:
     return Sweep(
         transform=text,
         axis=seen.space.axis,
-        positions=positions.round(decimals=4).tolist(),
-        hits=goal.hits(logits)[0].tolist(),
-        probabilities=odds.double().sigmoid().round(decimals=4).tolist(),
+        positions=tuple(positions.round(decimals=4).tolist()),
+        hits=tuple(goal.hits(logits)[0].tolist()),
+        probabilities=tuple(odds.double().sigmoid().round(decimals=4).tolist()),
         worst_position=round(float(positions[suspects[counts.argmin()]]), 4),
         worst_hits=int(counts.min()),
         worst_draws=RETRIALS,

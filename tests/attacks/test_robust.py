@@ -122,7 +122,7 @@ def test_a_goal_that_no_gradient_points_to_is_reached_by_reshaping():
         return torch.stack([0 * flat, 0 * flat - 9, 50 * flat], dim=1)
 
     victim = replace(longest_axis(), network=network)
-    for rounds, fooled in ((1, False), (3, True)):
+    for rounds, fooled in ((2, False), (4, True)):
         [proposal] = propose(victim, [EGG], None, steps=16, rounds=rounds, handles=16)
         [verdict] = judge(victim, [EGG], [proposal.mesh])
         assert (verdict.fooled, verdict.distortion.crossings) == (fooled, 0)
