@@ -1,3 +1,4 @@
+import os
 import signal
 from pathlib import Path
 
@@ -6,6 +7,9 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each has one core to itself.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 # Under nohup or in the background these are ignored, as they then are by the commands under test.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
