@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from meshwb.core.attacks.recipes import VictimKind
 from meshwb.core.geometry.batch import MeshBatch
-from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.streams import Streams
 from meshwb.core.transforms.ranges import check_victim_kind
 from meshwb.core.transforms.space import Space
 from meshwb.core.victims.points import PointCloudVictim, Sampler
 from meshwb.core.victims.protocol import Victim
+from meshwb.core.victims.wrapper import Wrapper
 
 FEWEST_DRAWS = 32
 """However steady the victim, the judge needs this many draws of the transformation."""
@@ -26,30 +25,14 @@ def transformed(victim: Victim, text: str) -> "Transformed":
 
 
 @dataclass(frozen=True)
-class Transformed:
+class Transformed(Wrapper):
     """Linear maps move the mesh. Cut-outs and jitter act on the cloud, where there is one."""
 
-    inner: Victim
     space: Space
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.inner.classes
-
-    @property
-    def kind(self) -> VictimKind:
-        return self.inner.kind
-
-    @property
-    def device(self) -> torch.device:
-        return self.inner.device
 
     @property
     def draws(self) -> int:
         return max(self.inner.draws, FEWEST_DRAWS)
-
-    def fitted(self, mesh: Mesh) -> Mesh:
-        return self.inner.fitted(mesh)
 
     def rough(self, detail: float = 1.0) -> "Transformed":
         return replace(self, inner=self.inner.rough(detail))

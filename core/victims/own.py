@@ -11,12 +11,10 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from meshwb.core.attacks.recipes import VictimKind
 from meshwb.core.errors import MeshwbError
 from meshwb.core.geometry.batch import MeshBatch
-from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.streams import Streams
-from meshwb.core.victims.protocol import Victim
+from meshwb.core.victims.wrapper import Wrapper
 
 ProbabilityFunction = Callable[[NDArray[np.float32]], ArrayLike | Tensor]
 """(B, N, 3) clouds -> (B, C) probabilities."""
@@ -108,29 +106,8 @@ class OwnSurfaceNetwork:
 
 
 @dataclass(frozen=True)
-class BlackBox:
+class BlackBox(Wrapper):
     """A victim that gives its answers and nothing else: no gradient, and no view inside."""
-
-    inner: Victim
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.inner.classes
-
-    @property
-    def kind(self) -> VictimKind:
-        return self.inner.kind
-
-    @property
-    def device(self) -> torch.device:
-        return self.inner.device
-
-    @property
-    def draws(self) -> int:
-        return self.inner.draws
-
-    def fitted(self, mesh: Mesh) -> Mesh:
-        return self.inner.fitted(mesh)
 
     def __call__(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
         with torch.no_grad():
