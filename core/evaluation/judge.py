@@ -119,7 +119,12 @@ def _logits(
 def _in_parts(ask: Callable[[int], Tensor], draws: int) -> Tensor:
     """(B, draws, C) logits on the host, asked for a few draws at a time."""
     counts = (min(_DRAWS_AT_ONCE, draws - done) for done in range(0, draws, _DRAWS_AT_ONCE))
-    logits = torch.cat([ask(count) for count in counts], dim=1).cpu()
+    return joined([ask(count) for count in counts])
+
+
+def joined(parts: list[Tensor]) -> Tensor:
+    """Logits (B, a few draws, C) -> (B, all draws, C) on the host, where none may be NaN."""
+    logits = torch.cat(parts, dim=1).cpu()
     if logits.isnan().any():
         raise MeshwbError("the victim answered NaN")
     return logits

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from meshwb.core.attacks.goal import Goal
 from meshwb.core.attacks.types import Case
-from meshwb.core.errors import MeshwbError
+from meshwb.core.evaluation.judge import joined
 from meshwb.core.evaluation.sweeps import Sweep
 from meshwb.core.geometry.batch import MeshBatch, batch_size
 from meshwb.core.geometry.mesh import Mesh
@@ -25,22 +25,19 @@ def sweep(victim: Victim, case: Case, mesh: Mesh, text: str) -> Sweep:
     seen, device = transformed(victim, text), victim.device
     batch = MeshBatch.of([victim.fitted(mesh).in_unit_ball()], device)
     streams = Streams.of([case.seed], "sweep", device)
-    goal = Goal.of([case], len(victim.classes), device)
+    goal = Goal.of([case], len(victim.classes), torch.device("cpu"))
 
     def logits_at(places: Tensor) -> Tensor:
         """(M, D) -> (1, M, C)"""
         parts = places.to(device).split(max(4, batch_size(device) // 4))
-        logits = torch.cat([seen.at(batch, streams, part[None]) for part in parts], dim=1)
-        if logits.isnan().any():
-            raise MeshwbError("the victim answered NaN")
-        return logits
+        return joined([seen.at(batch, streams, part[None]) for part in parts])
 
     places = seen.space.spread(ON_A_LINE if len(seen.space) == 1 else IN_A_VOLUME)
     logits, positions = logits_at(places), seen.space.along_axis(places.double())
-    odds = goal.log_odds(logits)[0].cpu()
+    odds = goal.log_odds(logits)[0]
     suspects = odds.argsort()[:SUSPECTS]
     again = logits_at(places[suspects].repeat_interleave(RETRIALS, dim=0))
-    counts = goal.hits(again).view(SUSPECTS, RETRIALS).sum(1).cpu()
+    counts = goal.hits(again).view(SUSPECTS, RETRIALS).sum(1)
     return Sweep(
         transform=text,
         axis=seen.space.axis,
