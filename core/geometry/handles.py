@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from meshwb.core.geometry.batch import MeshBatch, take
+from meshwb.core.geometry.farthest import farthest_points
 
 _RIDGE = 1e-9
 """Keeps the interpolation solvable for flat meshes, and for fewer vertices than handles."""
@@ -20,7 +21,8 @@ def handle_weights(meshes: MeshBatch, count: int) -> Tensor:
     smoothest in space, and reproduces rotations, shifts and scalings exactly.
     """
     vertices = meshes.vertices.double()
-    handles = take(vertices.mT, _farthest_points(meshes.vertices, count)).mT
+    outermost = meshes.vertices.square().sum(2).argmax(1)
+    handles = take(vertices.mT, farthest_points(meshes.vertices, count, outermost)).mT
 
     def features(points: Tensor) -> Tensor:
         kernel = torch.cdist(points, handles) ** 3
@@ -35,14 +37,3 @@ def handle_weights(meshes: MeshBatch, count: int) -> Tensor:
     # One at a time: on a CPU with several threads, torch 2.13's batched LU corrupts its pivots.
     inverse = torch.stack([torch.linalg.inv_ex(matrix).inverse for matrix in system])[:, :, :count]
     return (features(vertices) @ inverse).to(meshes.vertices.dtype)
-
-
-def _farthest_points(points: Tensor, count: int) -> Tensor:
-    """(B, V, 3) -> (B, count) indices, each as far as can be from those before it."""
-    coordinates = points.mT.contiguous()
-    gaps = torch.full_like(coordinates[:, 0], torch.inf)
-    chosen = [coordinates.square().sum(1).argmax(1, keepdim=True)]
-    while len(chosen) < count:
-        gaps = gaps.minimum((coordinates - take(coordinates, chosen[-1])).square().sum(1))
-        chosen.append(gaps.argmax(1, keepdim=True))
-    return torch.cat(chosen, dim=1)

@@ -9,10 +9,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from meshwb.core.geometry.farthest import farthest_points
 from meshwb.core.geometry.neighbours import nearest
 from meshwb.models.networks.layers import Layer, Network
 from meshwb.models.networks.pointnet2 import Abstraction
-from meshwb.models.networks.primitives import ball_members, farthest_points, take
+from meshwb.models.networks.primitives import ball_members, take
 
 BRANCHES = 4
 _MAGNIFICATION = 10.0

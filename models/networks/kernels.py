@@ -1,15 +1,10 @@
 """The primitives as compiled loops for a CPU. Each fills its last arguments, group by group."""
 
-from typing import Any
-
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
-from meshwb.core.compiled import compiled
+from meshwb.core.compiled import Array, compiled
 from meshwb.models.networks.tiles import LANES, ROWS, multiply
-
-Array = NDArray[Any]
 
 # Rounding adds at most 0.5 to a term, so every term fits an int16 and every product an int32.
 _ROUNDED_LENGTH = 32_000
@@ -109,22 +104,6 @@ def credit(weight: Array, upstream: Array, chosen: Array, rows: Array) -> None:
             if share != 0:
                 for term in range(weight.shape[1]):
                     rows[group, row, term] += share * weight[channel, term]
-
-
-@compiled
-def farthest(axes: Array, chosen: Array) -> None:
-    """Farthest-point sampling (B, S) of clouds `axes` (B, 3, N), starting from point 0."""
-    for cloud in range(len(axes)):
-        x, y, z = axes[cloud, 0], axes[cloud, 1], axes[cloud, 2]
-        gaps = np.full(len(x), np.inf, axes.dtype)
-        last = 0
-        for step in range(chosen.shape[1]):
-            chosen[cloud, step] = last
-            a, b, c = x[last], y[last], z[last]
-            for point in range(len(x)):
-                gap = (x[point] - a) ** 2 + (y[point] - b) ** 2 + (z[point] - c) ** 2
-                gaps[point] = min(gaps[point], gap)
-            last = int(np.argmax(gaps))
 
 
 @compiled

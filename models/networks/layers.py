@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from meshwb.models.networks.primitives import Channels, linear, on_cpu
+from meshwb.core.parallel import on_cpu
+from meshwb.models.networks.primitives import Channels, linear
 from meshwb.models.networks.products import frozen_dense, max_product
 
 

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from meshwb.core.geometry.farthest import farthest_points
 from meshwb.models.networks.layers import Layer, Network, head, one_of_each
-from meshwb.models.networks.primitives import ball_members, farthest_points, take
+from meshwb.models.networks.primitives import ball_members, take
 
 
 class Abstraction(nn.Module):

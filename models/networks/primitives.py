@@ -1,11 +1,10 @@
-"""Products, winners, neighbours and farthest points: the only code that differs by device.
+"""Products, winners and neighbours: the code of the networks that differs by device.
 
 A CPU runs compiled loops. Any other device runs tensor operations that never wait for the host,
 on as many groups at a time as keep their temporary tensors small.
 """
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from functools import cached_property, partial
 
 import numpy as np
@@ -13,16 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from meshwb.core.compiled import Array
+from meshwb.core.parallel import as_array, filled, on_cpu, share_out
 from meshwb.models.networks import kernels, tiles
-from meshwb.models.networks.kernels import Array
 
 CPU_CHUNK, DEVICE_CHUNK = 2**20, 2**27
 """Elements in one temporary tensor, unless a single group needs more."""
-
-
-def on_cpu(tensor: Tensor) -> bool:
-    """Whether the compiled loops serve this tensor."""
-    return tensor.is_cpu
 
 
 class Channels:
@@ -42,14 +37,14 @@ class Channels:
             parts = [self._compare(r, quick) for (r,) in _chunks(size * len(self.weight), rows)]
             values, chosen = map(torch.cat, zip(*parts, strict=True))
             return values, chosen
-        members = _array(rows)
+        members = as_array(rows)
         tops = np.empty((groups, len(self.weight)), members.dtype)
         places = np.empty(tops.shape, np.int64)
         if exact or depth % 2:
-            _share_out(partial(kernels.winners, self._panels), members, tops, places)
+            share_out(partial(kernels.winners, self._panels), members, tops, places)
         else:
             (panels, weight_steps), (pairs, steps) = self._rounded_panels, _rounded(members)
-            _share_out(partial(kernels.winners, panels), pairs, tops, places)
+            share_out(partial(kernels.winners, panels), pairs, tops, places)
             tops *= steps * weight_steps
         return torch.from_numpy(tops), torch.from_numpy(places)
 
@@ -58,8 +53,8 @@ class Channels:
         groups, depth = len(chosen), self.weight.shape[1]
         if on_cpu(chosen):
             rows = upstream.new_zeros(groups, size, depth)
-            kernel = partial(kernels.credit, _array(self.weight))
-            _share_out(kernel, _array(upstream), chosen.numpy(), rows.numpy())
+            kernel = partial(kernels.credit, as_array(self.weight))
+            share_out(kernel, as_array(upstream), chosen.numpy(), rows.numpy())
             return rows
         ordered, channels = flat_indices(chosen, size).sort(dim=1, stable=True)
         every_row = torch.arange(groups * size, device=chosen.device)
@@ -74,8 +69,8 @@ class Channels:
     def dense(self, rows: Tensor, bias: Tensor, slope: float) -> Tensor:
         """(R, K) -> (R, C): the affine map, times `slope` where negative. Only `on_cpu`."""
         out, factor = rows.new_empty(len(rows), len(bias)), np.full(1, slope, self._panels.dtype)
-        kernel = partial(kernels.dense, self._panels, _array(bias), factor)
-        _share_out(kernel, _array(rows), out.numpy())
+        kernel = partial(kernels.dense, self._panels, as_array(bias), factor)
+        share_out(kernel, as_array(rows), out.numpy())
         return out
 
     def dense_gradient(self, out: Tensor, upstream: Tensor, slope: float) -> Tensor:
@@ -83,7 +78,7 @@ class Channels:
         rows = out.new_zeros(len(out), self.weight.shape[1])
         factor = np.full(1, slope, self._panels.dtype)
         kernel = partial(kernels.dense_gradient, self._transposed_panels, factor)
-        _share_out(kernel, _array(out), _array(upstream), rows.numpy())
+        share_out(kernel, as_array(out), as_array(upstream), rows.numpy())
         return rows
 
     def _compare(self, rows: Tensor, quick: bool) -> tuple[Tensor, Tensor]:
@@ -95,37 +90,23 @@ class Channels:
 
     @cached_property
     def _panels(self) -> Array:
-        return tiles.panels(_array(self.weight))
+        return tiles.panels(as_array(self.weight))
 
     @cached_property
     def _transposed_panels(self) -> Array:
-        return tiles.panels(_array(self.weight.T))
+        return tiles.panels(as_array(self.weight.T))
 
     @cached_property
     def _rounded_panels(self) -> tuple[Array, Array]:
-        pairs, steps = _rounded(_array(self.weight)[:, None])
+        pairs, steps = _rounded(as_array(self.weight)[:, None])
         return tiles.panels(pairs[:, 0]), steps[:, 0]
-
-
-@torch.no_grad()
-def farthest_points(clouds: Tensor, count: int) -> Tensor:
-    """(B, N, 3) -> (B, count): point 0, then each time the point farthest from those chosen."""
-    if on_cpu(clouds):
-        return _filled(kernels.farthest, (len(clouds), count), clouds.mT)
-    gaps = torch.full_like(clouds[:, :, 0], torch.inf)
-    chosen = [torch.zeros_like(gaps[:, :1], dtype=torch.long)]
-    for _ in range(count - 1):
-        last = clouds.gather(1, chosen[-1][:, :, None].expand(-1, 1, 3))
-        gaps = gaps.minimum(torch.linalg.vector_norm(clouds - last, dim=2))
-        chosen.append(gaps.argmax(dim=1, keepdim=True))
-    return torch.cat(chosen, dim=1)
 
 
 @torch.no_grad()
 def ball_members(clouds: Tensor, centres: Tensor, radius: float, count: int) -> Tensor:
     """(B, N, 3), (B, S) -> (B, S, count): the first points in each ball, padded with its centre."""
     if on_cpu(clouds):
-        return _filled(partial(kernels.within, radius), (*centres.shape, count), clouds.mT, centres)
+        return filled(partial(kernels.within, radius), (*centres.shape, count), clouds.mT, centres)
     size, parts = clouds.shape[1], []
     ranks = torch.arange(1, count + 1, dtype=torch.int32, device=clouds.device)
     for points, middles in _chunks(size * centres.shape[1], clouds, centres):
@@ -144,7 +125,7 @@ def nearest_neighbours(features: Tensor, count: int) -> Tensor:
         rows = rows - rows.mean(dim=1, keepdim=True)
         closeness = torch.baddbmm(rows.square().sum(dim=2)[:, None] / -2, rows, rows.mT)
         if on_cpu(rows):
-            chosen = _filled(kernels.highest, (len(rows) * size, count), closeness.flatten(0, 1))
+            chosen = filled(kernels.highest, (len(rows) * size, count), closeness.flatten(0, 1))
             parts.append(chosen.view(-1, size, count))
         else:
             parts.append(closeness.topk(count, dim=2, sorted=False).indices)
@@ -155,7 +136,7 @@ def nearest_neighbours(features: Tensor, count: int) -> Tensor:
 def strongest_neighbours(values: Tensor, neighbours: Tensor) -> Tensor:
     """(B, N, C), (B, N, k) -> (B, N, C): each point's neighbour with the most of each channel."""
     if on_cpu(values):
-        return _filled(kernels.strongest, values.shape, values, neighbours)
+        return filled(kernels.strongest, values.shape, values, neighbours)
     parts = _chunks(neighbours[0].numel() * values.shape[2], values, neighbours)
     return torch.cat([near.gather(2, take(rows, near).argmax(dim=2)) for rows, near in parts])
 
@@ -191,28 +172,8 @@ def _chunks(elements_a_group: int, *tensors: Tensor) -> Iterator[tuple[Tensor, .
     return zip(*(tensor.split(groups) for tensor in tensors), strict=True)
 
 
-def _array(tensor: Tensor) -> Array:
-    return np.ascontiguousarray(tensor.detach().numpy())
-
-
 def _rounded(rows: Array) -> tuple[Array, Array]:
     """(G, N, K) floats -> (G, N, K / 2) pairs of int16, and each group's step (G, 1)."""
     rounded, steps = np.empty(rows.shape, np.int16), np.empty((len(rows), 1), rows.dtype)
-    _share_out(kernels.round_rows, rows, rounded, steps)
+    share_out(kernels.round_rows, rows, rounded, steps)
     return rounded.view(np.int32), steps
-
-
-def _filled(kernel: Callable[..., None], shape: tuple[int, ...], *inputs: Tensor) -> Tensor:
-    indices = np.empty(shape, np.int64)
-    _share_out(kernel, *map(_array, inputs), indices)
-    return torch.from_numpy(indices)
-
-
-def _share_out(kernel: Callable[..., None], *arrays: Array) -> None:
-    """Run `kernel` with the arrays' first axis divided among as many threads as torch uses."""
-    threads = min(torch.get_num_threads(), len(arrays[0]))
-    if threads <= 1:
-        kernel(*arrays)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(kernel, *(np.array_split(array, threads) for array in arrays)))

@@ -14,11 +14,12 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from meshwb.core.compiled import compiled
+from meshwb.core.compiled import Array, compiled
 from meshwb.core.geometry.mesh import Indices
+from meshwb.core.parallel import on_cpu
 from meshwb.models.networks import tiles
-from meshwb.models.networks.kernels import Array, dense
-from meshwb.models.networks.primitives import linear, on_cpu
+from meshwb.models.networks.kernels import dense
+from meshwb.models.networks.primitives import linear
 from meshwb.models.networks.sparse import Sparse
 from meshwb.models.networks.surfaces import WIDE
 

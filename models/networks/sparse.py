@@ -8,8 +8,8 @@ from numba import njit
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from meshwb.models.networks.kernels import Array
-from meshwb.models.networks.primitives import on_cpu
+from meshwb.core.compiled import Array
+from meshwb.core.parallel import on_cpu
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from meshwb.core.geometry import farthest
 from meshwb.models.networks import layers, primitives
 from meshwb.models.networks.layers import Layer
 from tests.plain.pairs import PAIRS, pair, scores_and_gradient, surface_clouds
@@ -14,7 +15,7 @@ NETWORKS = ["pointnet", "pointnet2", "dgcnn"]
 def device(request, monkeypatch):
     """`tensors` runs a GPU's code on the CPU, one group at a time."""
     if request.param == "tensors":
-        for module in (layers, primitives):
+        for module in (farthest, layers, primitives):
             monkeypatch.setattr(module, "on_cpu", lambda tensor: False)
         monkeypatch.setattr(primitives, "CPU_CHUNK", 2**16)
     return "cuda" if request.param == "cuda" else "cpu"
