@@ -18,7 +18,7 @@ from meshwb import sample_meshes
 from meshwb.core.attacks.run import COARSE_FACES
 from meshwb.core.data.datasets import find_meshes
 from meshwb.core.data.files import read_mesh
-from meshwb.core.errors import InputError, MeshwbError
+from meshwb.core.errors import InputError
 from meshwb.core.geometry.batch import MeshBatch
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.preparation import LEAST_FACES, PrepareSettings, to_z_up
@@ -26,7 +26,7 @@ from meshwb.core.geometry.remesh import remesh
 from meshwb.core.seeds import derive_seed
 from meshwb.core.streams import Streams
 from meshwb.core.victims.own import BlackBox
-from meshwb.core.victims.protocol import Victim
+from meshwb.core.victims.protocol import Victim, without_nan
 from meshwb.models import probes
 from meshwb.models.calibrating import calibrated
 from meshwb.models.cards import Card, Imitated, make_card
@@ -145,9 +145,7 @@ class _Oracle:
         """(B, C) log probabilities."""
         self.queries += len(meshes)
         scores = self.victim(meshes, streams)[:, 0].log_softmax(1)
-        if scores.isnan().any():
-            raise MeshwbError("the victim answered NaN")
-        return scores.clamp_min(LEAST_SCORE)
+        return without_nan(scores).clamp_min(LEAST_SCORE)
 
     def top(self, meshes: MeshBatch) -> int:
         """The top class of a batch of one."""

@@ -12,7 +12,7 @@ from meshwb.core.attacks.descent import Descent
 from meshwb.core.attacks.settings.comparisons import GradientSettings
 from meshwb.core.attacks.task import Task
 from meshwb.core.attacks.types import Proposal
-from meshwb.core.errors import MeshwbError
+from meshwb.core.victims.protocol import without_nan
 
 CHECK_EVERY = 5
 
@@ -28,9 +28,8 @@ def attack(task: Task, settings: GradientSettings) -> list[Proposal]:
         meshes = descent.meshes()
         with torch.no_grad():
             margins = task.goal.margins(victim(task.batched(meshes), task.streams, draws)).mean(1)
-        if margins.isnan().any():
-            raise MeshwbError("the victim answered NaN")
-        for row, margin in enumerate(margins.clamp_max(settings.confidence / 2).tolist()):
+        margins = without_nan(margins).clamp_max(settings.confidence / 2)
+        for row, margin in enumerate(margins.tolist()):
             if margin >= best[row][0]:
                 best[row] = margin, meshes[row]
     pulls = descent.gradient.norm(dim=2).cpu().double().numpy()

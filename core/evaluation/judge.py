@@ -9,7 +9,6 @@ from torch import Tensor
 
 from meshwb.core.attacks.goal import Goal
 from meshwb.core.attacks.types import Case
-from meshwb.core.errors import MeshwbError
 from meshwb.core.evaluation.metrics import distortion
 from meshwb.core.evaluation.verdict import Answers, Verdict
 from meshwb.core.geometry.batch import MeshBatch, similar_sizes
@@ -18,7 +17,7 @@ from meshwb.core.geometry.sampling import subsets
 from meshwb.core.parallel import each
 from meshwb.core.streams import Streams
 from meshwb.core.victims.points import PointCloudVictim, whole_surface
-from meshwb.core.victims.protocol import Victim
+from meshwb.core.victims.protocol import Victim, without_nan
 
 PREDICTION_DRAWS = 8
 _DRAWS_AT_ONCE = 4
@@ -124,7 +123,4 @@ def _in_parts(ask: Callable[[int], Tensor], draws: int) -> Tensor:
 
 def joined(parts: list[Tensor]) -> Tensor:
     """Logits (B, a few draws, C) -> (B, all draws, C) on the host, where none may be NaN."""
-    logits = torch.cat(parts, dim=1).cpu()
-    if logits.isnan().any():
-        raise MeshwbError("the victim answered NaN")
-    return logits
+    return without_nan(torch.cat(parts, dim=1).cpu())

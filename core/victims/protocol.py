@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from meshwb.core.attacks.recipes import VictimKind
+from meshwb.core.errors import MeshwbError
 from meshwb.core.geometry.batch import MeshBatch
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.streams import Streams
@@ -50,3 +51,10 @@ class Victim(Protocol):
         of what the victim does. A victim with no quicker form returns itself.
         """
         ...
+
+
+def without_nan(scores: Tensor) -> Tensor:
+    """A victim's `scores`, of any shape, checked. This waits for the device."""
+    if scores.isnan().any():
+        raise MeshwbError("the victim answered NaN")
+    return scores
