@@ -12,10 +12,22 @@ VictimKind = Literal["points", "mesh"]
 DEFAULT_PRESET = "default"
 
 
+@dataclass(frozen=True)
+class Caps:
+    """Limits on a result's distortion, with the clean mesh in the unit ball."""
+
+    l2: float | None = None
+    chamfer: float | None = None
+
+
 class Settings(BaseModel):
     """Base of every recipe's settings. Flags, forms, provenance and docs are made from them."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def distortion_caps(self) -> Caps:
+        """What `run_attack` holds the result to, whatever the attack proposes."""
+        return Caps()
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,9 @@ class CappedSettings(Settings):
         ge=0,
         description="Cap on the Chamfer distance, kept even if the attack then fails.",
     )
+
+    def distortion_caps(self) -> Caps:
+        return Caps(chamfer=self.max_chamfer)
 
 
 class OwnSettings(CappedSettings):

@@ -9,10 +9,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from meshwb.core.attacks.budget import shrunk, untangled_within
-from meshwb.core.attacks.maxot import WorstCase
-from meshwb.core.attacks.recipes import CappedSettings, Recipe, Settings
+from meshwb.core.attacks.recipes import Caps, Recipe, Settings
 from meshwb.core.attacks.settings.robust import RobustSettings
-from meshwb.core.attacks.settings.walk import DescentSettings
 from meshwb.core.attacks.task import AttackFunction, Task
 from meshwb.core.attacks.types import Case, Listener, Proposal
 from meshwb.core.evaluation.metrics import chamfer
@@ -55,15 +53,8 @@ def run_attack(
         proposal = _in_own_units(used.mesh, clean, proposal)
         if used is not case:
             proposal = _on_full_mesh(case.mesh, used.mesh, proposal)
-            if isinstance(settings, DescentSettings) and settings.l2 is not None:
-                l2 = settings.l2 * case.mesh.ball[1]
-                proposal = replace(proposal, mesh=untangled_within(case.mesh, proposal.mesh, l2))
-        if isinstance(settings, CappedSettings) and settings.max_chamfer is not None:
-            capped = _within(settings.max_chamfer, case.mesh, proposal.mesh)
-            proposal = replace(proposal, mesh=capped)
-        if isinstance(task.victim, WorstCase):
-            proposal = replace(proposal, searched=task.victim.search.visited(len(proposals)))
-        proposals.append(proposal)
+        capped = _within(settings.distortion_caps(), case.mesh, proposal.mesh)
+        proposals.append(replace(proposal, mesh=capped, searched=task.searched(len(proposals))))
     return proposals
 
 
@@ -89,7 +80,11 @@ def _on_full_mesh(full: Mesh, coarse: Mesh, proposal: Proposal) -> Proposal:
     return replace(proposal, mesh=carry_back(full, coarse, proposal.mesh), maps=maps, paths=paths)
 
 
-def _within(cap: float, clean: Mesh, attacked: Mesh) -> Mesh:
-    """Shrink the deformation until its Chamfer distance is under `cap`."""
-    limit = math.sqrt(_UNDER_CAP * cap)
-    return shrunk(clean, attacked, lambda mesh: math.sqrt(chamfer(clean, mesh)), limit)
+def _within(caps: Caps, clean: Mesh, attacked: Mesh) -> Mesh:
+    """Shrink the deformation until it is under `caps`."""
+    if caps.l2 is not None:
+        attacked = untangled_within(clean, attacked, caps.l2 * clean.ball[1])
+    if caps.chamfer is not None:
+        limit = math.sqrt(_UNDER_CAP * caps.chamfer)
+        attacked = shrunk(clean, attacked, lambda mesh: math.sqrt(chamfer(clean, mesh)), limit)
+    return attacked

@@ -100,6 +100,10 @@ class Task:
             cases=[self.cases[i] for i in kept],
         )
 
+    def searched(self, row: int) -> Floats | None:
+        """Where MaxOT has looked for one of the first batch's meshes, if it runs."""
+        return self.victim.search.visited(row) if isinstance(self.victim, WorstCase) else None
+
     def moved(self, shifts: Tensor) -> list[Mesh]:
         """(B, V, 3) -> each clean mesh with its vertices shifted, on the host and in float64."""
         rows = self.batch.moved_to(shifts).unpadded()

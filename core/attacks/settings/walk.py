@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from meshwb.core.attacks.recipes import DEFAULT_PRESET, Attack, Recipe, Settings
+from meshwb.core.attacks.recipes import DEFAULT_PRESET, Attack, Caps, Recipe, Settings
 
 USUAL_SHIFT = 0.06
 """The RMS shift of the vertices that a mesh's budget allows, unless `l2` is set."""
@@ -20,6 +20,9 @@ class DescentSettings(Settings):
     flat_bend: float = Field(
         default=0.5, ge=0, le=1000, description="Further cost of bending where the mesh is flat."
     )
+
+    def distortion_caps(self) -> Caps:
+        return Caps(l2=self.l2)
 
 
 class WalkSettings(DescentSettings):
