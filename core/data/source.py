@@ -1,6 +1,7 @@
 """Getting at the contents of a user's file."""
 
 import json
+import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,11 @@ def blaming(source: Path | str) -> Iterator[None]:
         raise InputError(source, (error.strerror or str(error)).lower()) from error
     except MemoryError as error:
         raise InputError(source, "there is not enough memory to read it") from error
+
+
+def expand_home(path: Path | str) -> Path:
+    """`Path.expanduser`, but a name such as `~x.obj`, which is no user's home, stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
