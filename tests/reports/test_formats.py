@@ -16,6 +16,7 @@ from meshwb.workbench.jobs.queue import list_runs
 from meshwb.workbench.reports.figures import make_figures
 from meshwb.workbench.reports.formats import latex
 from meshwb.workbench.reports.layouts import FigureLayout, Layout
+from meshwb.workbench.reports.privacy import without_home
 from meshwb.workbench.reports.report import make_report, report_on_runs
 from meshwb.workbench.reports.saving import write_figures, write_report
 from meshwb.workbench.reports.series import load_series
@@ -168,6 +169,37 @@ def test_every_kind_of_figure_shows_the_results(workspace, shapes, tmp_path, mon
         assert np.ptp(np.array(Image.open(path).convert("RGB"), int), axis=2).max() > 60  # colour
 
 
+def test_a_figure_says_when_it_leaves_runs_out(workspace, shapes, monkeypatch):
+    for steps in (1, 2, 3):
+        finish(workspace, queue(workspace, shapes, steps=steps), [32])
+    series = load_series(workspace, list_runs(workspace))
+    layouts = [FigureLayout(kind="matrix"), FigureLayout(kind="gallery", columns="steps")]
+    report = make_report(workspace, series, "", "", figures=layouts)
+    for room in (3, 2):
+        for limit in ("MOST_MATRIX_ROWS", "GALLERY_ATTACKS"):
+            monkeypatch.setattr(f"meshwb.workbench.reports.figures.{limit}", room)
+        matrix, gallery = made = make_figures(workspace, report)
+        assert len(matrix.content.rows) == len(gallery.content.columns) == room
+        assert ["Not every run fits" in figure.caption for figure in made] == [room < 3] * 2
+
+
+@pytest.mark.parametrize("form", ["csv", "markdown", "latex"])
+def test_no_note_names_the_home_folder(workspace, shapes, tmp_path, monkeypatch, form):
+    write_victim(workspace, "other")
+    (home := tmp_path / "alice").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    victim = shutil.copy(workspace.models / "toy.safetensors", home)
+    finish(workspace, queue(workspace, shapes, victim=victim), [32])
+    finish(workspace, queue(workspace, kind="evaluate", run=1, victim="other"), [8])
+    text = written(workspace, report_on_runs(workspace, ["2"]), tmp_path / "r", form).read_text()
+    assert "transferred from" in text and "alice" not in text
+
+
+def test_only_a_path_that_starts_with_the_home_folder_is_shortened(monkeypatch):
+    monkeypatch.setenv("HOME", "/root")
+    assert without_home("w=/root/a /data/root/b /rooted /root") == "w=~/a /data/root/b /rooted ~"
+
+
 def test_the_command(workspace, shapes, meshwb, tmp_path):
     finish(workspace, queue(workspace, shapes, target="vase"), [32, 32, 32, 0, 0, 0], files=False)
     assert "50.0 [19, 81]" in meshwb("report").out
@@ -177,5 +209,6 @@ def test_the_command(workspace, shapes, meshwb, tmp_path):
     assert {path.name for path in (tmp_path / "new").iterdir()} == {"r.TEX", "report.csv"}
     lines = meshwb("report", "last", "--json").json["lines"]
     assert next(line for line in lines if line["metric"] == "success")["value"] == 0.5
+    assert "--figures" in meshwb("report", 1, "--out", tmp_path / "r.pdf").err
     for wrong in (["--out", tmp_path / "r.doc"], ["--out", shapes / "bowl/m0.obj/r.md"], ["tabel"]):
         assert meshwb("report", 1, *wrong).status == 2

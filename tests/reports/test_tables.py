@@ -91,6 +91,25 @@ def test_attacks_are_paired_mesh_by_mesh_and_each_mesh_has_its_worst_case(worksp
     assert not flags(made.results[0])
 
 
+def test_the_best_of_several_attacks_does_not_depend_on_their_seeds(workspace, shapes):
+    for seed in (0, 1, 2):
+        finish(workspace, queue(workspace, shapes, seed=seed), [16, 0, 0, 0, 0, 0], files=False)
+    finish(workspace, queue(workspace, shapes, attack="knn"), [0, *[32] * 5], files=False)
+    best = cell(report(workspace, "1-3,4").results[0], 2, "Success").estimate
+    assert (best.value, best.meshes, best.seeds) == (pytest.approx(5.5 / 6), 6, ())
+
+
+def test_accuracy_covers_only_meshes_with_a_label(workspace, shapes):
+    run = finish(workspace, queue(workspace, shapes), [32, 32, 32, 0, 0, 0], files=False)
+    with workspace.write() as database:
+        database.execute("UPDATE items SET labelled = 0 WHERE name IN ('m2', 'm5')")
+    [table] = report(workspace, run).results
+    after = cell(table, 0, "Accuracy after").estimate
+    assert (after.value, after.meshes) == (0.25, 4)
+    assert after.value == summarise(workspace, run).accuracy_after.value
+    assert any("no label" in note.text for note in table.notes)
+
+
 def test_the_paired_statistics_are_the_textbook_ones():
     gaps = [1] * 14 + [-1] * 4 + [0] * 32
     assert sign_test(gaps) == pytest.approx(stats.binomtest(4, 18).pvalue)

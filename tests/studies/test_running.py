@@ -89,6 +89,11 @@ def test_a_sample_is_spread_over_classes_and_grows_by_adding(run):
     assert len(more) == 2 and not set(first) & set(more)
 
 
+def test_an_attack_in_two_grids_takes_the_larger_sample(run):
+    grids = '[[grid]]\nevaluate.defense = "sor"\n[[grid]]\nsample = 2'
+    assert run(BASE + grids) == [("attack", ALL), ("evaluate", ALL)]
+
+
 def test_failed_cancelled_and_deleted_work_is_done_again_but_not_refused(workspace, shapes, run):
     run(DEFENDED)
     finish(workspace, 1, [32, 32, "failed", "refused"])

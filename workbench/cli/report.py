@@ -97,8 +97,9 @@ def hand_over(
         for table in each.results:
             if not (target or form or as_json):
                 _print(table)
-            elif flags := sum(note.is_flag for note in table.notes):
-                say(f"{table.title}: {flags} flagged as missing or not comparable", "yellow")
+            else:
+                for flag in (note for note in table.notes if note.is_flag):
+                    say(f"{table.title}: {note_line(flag)}", "yellow")
         for warning in each.warnings:
             say(warning, "yellow")
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 
 from meshwb.core.errors import MeshwbError
 from meshwb.workbench.jobs.forms import command_of
@@ -15,6 +14,7 @@ from meshwb.workbench.reports import flags
 from meshwb.workbench.reports.factors import TITLES
 from meshwb.workbench.reports.grids import Grid
 from meshwb.workbench.reports.metrics import METRICS, estimate
+from meshwb.workbench.reports.privacy import without_home
 from meshwb.workbench.reports.series import Record, Series, result_of
 from meshwb.workbench.reports.tables import Cell, Column, Note, Row, Table, measured_cells
 from meshwb.workbench.workspace.store import Workspace
@@ -69,9 +69,8 @@ def origins(workspace: Workspace, series: Sequence[Series]) -> list[Origin]:
         for one in series
         for run in one.runs
     }
-    home = f"{Path.home()}/"  # it would name the author of a blind submission
     return [
-        Origin(run_id, {k: v.replace(home, "~/") for k, v in _facts(workspace, *found[run_id])})
+        Origin(run_id, {k: without_home(v) for k, v in _facts(workspace, *found[run_id])})
         for run_id in sorted(found)
     ]
 

@@ -29,7 +29,6 @@ FONT = "DejaVu Sans"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 """Okabe and Ito's, which survive colour blindness. Dashes tell the lines apart in grey print."""
 DASHES = ("-", "--", "-.")
-MOST_MATRIX_ROWS = 40
 STYLE: dict[Any, Any] = {
     "font.family": FONT,
     "font.size": 8,
@@ -129,7 +128,7 @@ def _line(axes: Axes, plot: Plot, curve: Curve, style: int) -> Artist:
 
 
 def _matrix(canvas: Canvas, table: Table) -> None:
-    rows = table.rows[:MOST_MATRIX_ROWS]
+    rows = table.rows
     values = np.array([[c.estimate.value if c.estimate else np.nan for c in r.cells] for r in rows])
     metric = table.columns[0].metric
     assert metric

@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
 from meshwb.core.attacks.recipes import DEFAULT_PRESET
 from meshwb.workbench.jobs.forms import draft_of
 from meshwb.workbench.jobs.spec import AttackSpec, EvaluateSpec, as_text
+from meshwb.workbench.reports.privacy import bare_name
 
 Factors = Mapping[str, str]
 
@@ -39,13 +39,7 @@ def _texts(spec: AttackSpec | EvaluateSpec) -> dict[str, str]:
     flat = {name: value for name, value in spec.flat().items() if name not in _IRRELEVANT}
     texts = {name: as_text(value) or NONE for name, value in flat.items()}
     paths = ("victim", "imitator", "real_scan")
-    return texts | {name: _short(texts[name]) for name in paths if name in texts}
-
-
-def _short(reference: str) -> str:
-    """A name with no folders, which would name the author of a blind submission."""
-    path = Path(reference)
-    return path.name.removesuffix(".safetensors") if path.is_absolute() else reference
+    return texts | {name: bare_name(texts[name]) for name in paths if name in texts}
 
 
 def attack_factors(spec: AttackSpec, weights: str, name: str = "") -> dict[str, str]:
@@ -55,7 +49,7 @@ def attack_factors(spec: AttackSpec, weights: str, name: str = "") -> dict[str, 
     inputs = [spec.cases] if spec.cases else spec.meshes
     own = {
         "method": name or " ".join(filter(None, [method, spec.robust])),
-        "meshes": " ".join(map(_short, inputs)),
+        "meshes": " ".join(map(bare_name, inputs)),
         "place": hashlib.sha256(ascii(inputs).encode()).hexdigest()[:6],
         "weights": weights[:12],
     }

@@ -22,7 +22,7 @@ from meshwb.workbench.reports.tabulating import STRONGEST, Tabulation
 from meshwb.workbench.workspace.results import read_curves, read_result
 from meshwb.workbench.workspace.store import Workspace
 
-MOST_LINES, MOST_PANELS = 10, 9
+MOST_LINES, MOST_PANELS, MOST_MATRIX_ROWS = 10, 9, 40
 MOST_READ = 1200
 """Results whose files one figure opens."""
 POINTS, ANGLES = 200, 36
@@ -104,13 +104,15 @@ class _Maker:
         self.workspace, self.layout, self.series = workspace, layout, series
         along = (layout.x,) if layout.kind == "setting" else ()
         self.grid = Grid.of(series, layout.rows, layout.columns + along)
-        self.rows = self.grid.rows[: GALLERY_ATTACKS if layout.kind == "gallery" else MOST_LINES]
+        self.rows = self.grid.rows[:MOST_LINES]
         panels = dict.fromkeys(key[: len(layout.columns)] for key in self.grid.columns)
-        self.panels, self._all_panels = list(panels)[:MOST_PANELS], len(panels)
+        self.panels = list(panels)[:MOST_PANELS]
+        self._cut_short = len(self.grid.rows) > MOST_LINES or len(panels) > MOST_PANELS
 
     def remarks(self) -> Iterator[str]:
-        grid, left_out = self.grid, len(self.grid.rows) - len(self.rows)
-        if self.layout.kind != "matrix" and (left_out or self._all_panels > MOST_PANELS):
+        """What the caption has to say of the figure that was made."""
+        grid = self.grid
+        if self._cut_short:
             yield "Not every run fits: report on fewer to see the others."
         if any(text for group in grid.groups.values() for text in flags.gaps(group)):
             yield "Incomplete: some meshes have no result."
@@ -195,11 +197,12 @@ class _Maker:
                 return None
             axes[sweeps[0].axis.capitalize()] = None
             both = np.array([sweeps[0].positions, np.mean([sweep.hits for sweep in sweeps], 0)])
-            x, y = np.transpose([part.mean(1) for part in np.array_split(both, ANGLES, axis=1)])
+            parts = np.array_split(both, min(ANGLES, both.shape[1]), axis=1)
+            x, y = np.transpose([part.mean(1) for part in parts])
             return _share_curve(label, x, y, len(meshes))
 
         plots = self._plots(curve, "")
-        return [Plot(plot.title, " or ".join(axes), SUCCESS, plot.curves) for plot in plots]
+        return [replace(plot, x_title=" or ".join(axes)) for plot in plots]
 
     def setting(self) -> list[Plot]:
         ticks = list(dict.fromkeys(key[-1] for key in self.grid.columns if key[-1]))
@@ -244,14 +247,16 @@ class _Maker:
             for row in table.rows
         )
         measured = any(cell.estimate for row in rows for cell in row.cells)
-        return replace(table, rows=rows) if measured else None
+        self._cut_short = len(rows) > MOST_MATRIX_ROWS
+        return replace(table, rows=rows[:MOST_MATRIX_ROWS]) if measured else None
 
     def gallery(self) -> Gallery | None:
         columns = {}
         for (row, panel), group in self.grid.groups.items():
-            if row in self.rows and (records := _attacked(group[:1])):
+            if records := _attacked(group[:1]):
                 label = ", ".join(filter(None, [self.grid.row_label(row), self._title(panel)]))
                 columns[label] = {record.mesh: record for record in records}
+        self._cut_short = len(columns) > GALLERY_ATTACKS
         if not (shown := list(columns.values())[:GALLERY_ATTACKS]):
             return None
         common = [r for mesh, r in shown[0].items() if all(mesh in other for other in shown)]

@@ -52,7 +52,7 @@ def _attacked(read: Callable[[Judgement], float | None]) -> Reading:
 
 
 def _accuracy(record: Record, verdict: Judgement) -> float | None:
-    return None if record.target else 1 - verdict.success
+    return 1 - verdict.success if record.labelled and not record.target else None
 
 
 def _clean_accuracy(record: Record, verdict: Judgement) -> float | None:
@@ -95,7 +95,7 @@ _METRICS = [
     Metric(
         "accuracy",
         "Accuracy after",
-        "The share of draws still right after an untargeted attack, over all meshes.",
+        "The share of draws still right after an untargeted attack, over all labelled meshes.",
         _accuracy,
     ),
     Metric(

@@ -15,6 +15,8 @@ from meshwb.workbench.reports.tables import Table
 from meshwb.workbench.reports.tabulating import Tabulation
 from meshwb.workbench.workspace.store import Workspace
 
+JUDGED = "kind IN ('attack', 'evaluate')"
+"""Selects the runs that leave verdicts."""
 _RUNS = re.compile(r"last|all|\d{1,18}(-\d{1,18})?", re.IGNORECASE | re.ASCII)
 
 
@@ -70,12 +72,17 @@ def make_report(
 
 
 def names_runs(name: str) -> bool:
-    """Whether this is an id, a range such as `3-7`, `last` or `all`."""
-    return bool(_RUNS.fullmatch(name))
+    """Whether this is an id, a range such as `3-7`, `last` or `all`, or a list of them."""
+    return bool(parts := _listed(name)) and all(map(_RUNS.fullmatch, parts))
+
+
+def _listed(text: str) -> list[str]:
+    return text.replace(",", " ").split()
 
 
 @uncollected()
 def report_on_runs(workspace: Workspace, names: Sequence[str]) -> Report:
+    names = _listed(" ".join(names))
     runs = {run.id: run for name in names for run in _runs_called(workspace, name)}
     series, listed = load_series(workspace, list(runs.values())), _ranges(runs)
     title = f"Run{'s' * (len(runs) > 1)} {', '.join(listed)}"
@@ -83,12 +90,11 @@ def report_on_runs(workspace: Workspace, names: Sequence[str]) -> Report:
 
 
 def _runs_called(workspace: Workspace, name: str) -> list[Run]:
-    judged = "kind IN ('attack', 'evaluate')"
     if name.lower() == "all":
-        runs = select_runs(workspace, f"{judged} ORDER BY id")
+        runs = select_runs(workspace, f"{JUDGED} ORDER BY id")
     elif "-" in name:
         ends = sorted(map(int, name.split("-")))
-        runs = select_runs(workspace, f"{judged} AND id BETWEEN ? AND ? ORDER BY id", *ends)
+        runs = select_runs(workspace, f"{JUDGED} AND id BETWEEN ? AND ? ORDER BY id", *ends)
     else:
         return [get_run(workspace, name)]
     if not runs:

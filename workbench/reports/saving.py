@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from meshwb.core.data.atomic import atomic_write
-from meshwb.core.data.source import blaming
+from meshwb.core.data.source import blaming, expand_home
 from meshwb.core.errors import InputError
 from meshwb.workbench.reports.figures import make_figures
 from meshwb.workbench.reports.formats import latex, markdown, page, spreadsheet
@@ -26,7 +26,9 @@ _WRITERS = {"latex": latex.document, "csv": spreadsheet.document, "markdown": ma
 
 def destination(out: Path, form: Format | None) -> tuple[Path, Format]:
     """The file and its format. A folder gets `report.SUFFIX`, and a suffix may tell the format."""
-    out = out.expanduser()
+    out = expand_home(out)
+    if out.suffix.lower() in (".pdf", ".png"):
+        raise InputError(out, "is no format of a report: --figures DIR writes PDF and PNG files")
     form = form or next((f for f, ends in SUFFIXES.items() if out.suffix.lower() in ends), None)
     if form is None:
         raise InputError(
@@ -64,7 +66,7 @@ def write_figures(workspace: Workspace, reports: Sequence[Report], folder: Path)
             name += f"-{len(written) // 2 + 1}"
         forms = ("pdf", "png")
         for form, data in zip(forms, render(figure, forms, PRINT_DPI), strict=True):
-            written.append(folder.expanduser() / f"{name}.{form}")
+            written.append(expand_home(folder) / f"{name}.{form}")
             _write(written[-1], data)
     return written
 

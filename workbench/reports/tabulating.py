@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from string import ascii_lowercase
 
 from meshwb.workbench.reports import flags
@@ -17,7 +18,7 @@ from meshwb.workbench.reports.metrics import (
     estimate,
     per_mesh,
 )
-from meshwb.workbench.reports.series import Group, Record, Series
+from meshwb.workbench.reports.series import Group, Series
 from meshwb.workbench.reports.tables import QUOTED, Cell, Column, Note, Row, Table, measured_cells
 
 STRONGEST = "best of these, per mesh"
@@ -94,7 +95,7 @@ class Tabulation:
         stubs = tuple(TITLES.get(name, name) for name in self.grid.row_factors)
         return Table(title, stubs, columns, tuple(rows), tuple(notes), source)
 
-    def _cells(self, group: Group, notes: Sequence[Note] = ()) -> list[Cell]:
+    def _cells(self, group: Group, notes: Sequence[Note]) -> list[Cell]:
         estimates = [estimate(group, metric) for metric in self.metrics]
         return measured_cells(group, self.metrics, estimates, tuple(notes))
 
@@ -135,19 +136,18 @@ class Tabulation:
         cells: list[Cell] = []
         for column in self.grid.columns:
             rows = [row for row in block if self.grid.at(row, column)]
-            groups = [self.grid.at(row, column) for row in rows]
-            attacks = [group for group in groups if not group[0].is_control]
-            rivals = len({group[0].factors["attack"] for group in attacks}) > 1
-            flagged = (self.grid.mismatches[row, column] for row in rows)
+            attacks = [g for row in rows if not (g := self.grid.at(row, column))[0].is_control]
             fair = (
-                rivals and not any(flagged) and not any(flags.gaps([s for g in attacks for s in g]))
+                len({group[0].factors["attack"] for group in attacks}) > 1
+                and not any(self.grid.mismatches[row, column] for row in rows)
+                and not any(flags.gaps([series for group in attacks for series in group]))
             )
             strongest = _strongest_of(attacks) if fair else []
-            shared = [all(per_mesh(group, metric) for group in attacks) for metric in self.metrics]
-            cells += [
-                cell if everywhere else Cell()  # else only the meshes that one attack won count
-                for cell, everywhere in zip(self._cells(strongest), shared, strict=True)
-            ]
+            # A metric that one attack lacks would cover only the meshes that the others won.
+            shared = [m for m in self.metrics if all(per_mesh(group, m) for group in attacks)]
+            pooled = [(e := estimate(strongest, m)) and replace(e, seeds=()) for m in shared]
+            found = dict(zip(shared, measured_cells(strongest, shared, pooled), strict=True))
+            cells += [found.get(metric, Cell()) for metric in self.metrics]
         if not any(cell.estimate for cell in cells):
             return []
         labels = [a if len({a, *others}) == 1 else "" for a, *others in zip(*block, strict=True)]
@@ -159,7 +159,7 @@ class Tabulation:
         over_all = [metric.title for metric in self.metrics if metric.name in OVER_ALL_MESHES]
         yield (
             "Figures cover the n meshes that the victim got right before the attack, fooled or not"
-            + (f" ({' and '.join(over_all).lower()}: all meshes)" if over_all else "")
+            + (f" ({' and '.join(over_all).lower()}: all labelled meshes)" if over_all else "")
             + ". Brackets hold 95% intervals over meshes."
         )
         if costs := [metric for metric in self.metrics if not metric.is_share]:
@@ -170,6 +170,8 @@ class Tabulation:
         whole = (group for group in groups if not any(series.unqueued for series in group))
         if CLASS not in shown and len({frozenset(flags.meshes_of(g)) for g in whole}) > 1:
             yield "The cells do not all cover the same meshes."
+        if any(not record.labelled for g in groups for record in g[0].records if record.verdict):
+            yield "Some meshes have no label among the victim's classes: its own answer stands in."
         if changes := "; ".join(_changes([g[0] for g in groups if not g[0].is_matched], shown)):
             yield f"Changed from the presets: {changes}."
         if source:
@@ -202,18 +204,16 @@ def _changes(series: Sequence[Series], shown: set[str]) -> Iterator[str]:
 
 
 def _strongest_of(groups: Sequence[Group]) -> list[Series]:
-    """For each seed, each mesh under the attack that did best and, of equals, moved it least."""
+    """Each mesh under the attack that did best over its seeds and, of equals, moved it least."""
+    scores = [[per_mesh(group, METRICS[n]) for n in ("success", "chamfer")] for group in groups]
 
-    def strength(record: Record) -> tuple[float, float]:
-        verdict = record.verdict
-        return (verdict.success, -verdict.distortion.chamfer) if verdict else (-1, 0)
+    @cache
+    def winner(mesh: str) -> int:
+        ranks = [(-success.get(mesh, -1), cost.get(mesh, 0)) for success, cost in scores]
+        return ranks.index(min(ranks))
 
-    by_seed = defaultdict(list)
-    for series in (series for group in groups for series in group):
-        by_seed[series.factors["seed"]].append(series)
-    strongest = []
-    for rivals in by_seed.values():
-        records = sorted((record for one in rivals for record in one.records), key=strength)
-        best = list({record.mesh: record for record in records}.values())
-        strongest.append(replace(rivals[0], records=best, runs=[r for s in rivals for r in s.runs]))
-    return strongest
+    return [
+        replace(series, records=[r for r in series.records if winner(r.mesh) == place])
+        for place, group in enumerate(groups)
+        for series in group
+    ]

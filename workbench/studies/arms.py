@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -60,8 +61,11 @@ def arms_of(workspace: Workspace, study: Study, device: str | None = None) -> li
         cause = f"its lists make {runs:,} runs, and the most is {MOST_RUNS:,}: split the study"
         raise StudyError(study.reference, {"grid": cause})
     expander = _Expander(workspace, study.path.parent, {"device": device} if device else {})
-    found = (arm for grid in study.grids for arm in expander.expand(grid))
-    arms = list({frozenset(arm.factors.items()): arm for arm in found}.values())
+    alike = defaultdict(list)
+    for arm in (arm for grid in study.grids for arm in expander.expand(grid)):
+        alike[frozenset(arm.factors.items())].append(arm)
+    # Grids may repeat an arm on samples of several sizes. The largest holds the others.
+    arms = [max(same, key=lambda arm: len(arm.entries)) for same in alike.values()]
     mistakes = {key: cause for key, cause in expander.unused.items() if cause} | expander.mistakes
     if (results := sum(len(arm.entries) for arm in arms)) > MOST_RESULTS:
         mistakes["meshes"] = f"that makes {results:,} results, and the most is {MOST_RESULTS:,}"
@@ -103,7 +107,7 @@ class _Expander:
         try:
             draft.meshes = [mesh_reference(self.workspace, self.folder, m) for m in options.meshes]
             draft.values = {"cases": beside(self.folder, options.cases)} if options.cases else {}
-        except (MeshwbError, OSError, RuntimeError, ValueError) as error:  # the last two: odd paths
+        except (MeshwbError, OSError, ValueError) as error:  # the last: a null byte
             self.mistakes.setdefault(grid.attacks.key("meshes"), str(error))
             return draft, []
         find_meshes(planner := Planner(self.workspace, draft, Plan("")))
@@ -132,7 +136,7 @@ class _Expander:
 
     def _spelt(self, name: str, text: str) -> str:
         text = text.strip()
-        with suppress(RuntimeError, ValueError):  # odd paths, which the planner will name
+        with suppress(ValueError):  # a null byte, which the planner will name
             if name in ("victim", "imitator"):
                 return file_or_name(self.folder, text)
             if name == "defense":

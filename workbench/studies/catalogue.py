@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from meshwb.core.data.atomic import atomic_write
 from meshwb.core.data.names import suggestion
-from meshwb.core.data.source import blaming
+from meshwb.core.data.source import blaming, expand_home
 from meshwb.core.errors import InputError
 from meshwb.workbench.studies.reading import Study, read_study
 from meshwb.workbench.workspace.store import Workspace
@@ -31,8 +31,7 @@ def _tables_first(path: Path) -> tuple[object, ...]:
 def find_studies(name: str, quick: bool = False) -> list[Study]:
     """A file, a shipped study, or all those of one paper: `iso` or `walks`."""
     known, wanted = shipped(), name.casefold()
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (these never raise)
-    if os.path.isfile(path):  # noqa: PTH113
+    if os.path.isfile(path := expand_home(name)):  # noqa: PTH113 (this never raises)
         return [read_study(path.absolute(), str(path.absolute()), quick)]
     if names := [each for each in known if wanted in (each, each.partition("-")[0])]:
         return [read_study(known[each], each, quick) for each in names]
@@ -41,7 +40,7 @@ def find_studies(name: str, quick: bool = False) -> list[Study]:
 
 def copy_study(study: Study, folder: Path) -> Path:
     """Put a copy in a folder, to be edited. A file that is there is never replaced."""
-    with blaming(copy := folder.expanduser() / study.path.name):
+    with blaming(copy := expand_home(folder) / study.path.name):
         copy.parent.mkdir(parents=True, exist_ok=True)
         with copy.open("xb") as file:
             file.write(study.path.read_bytes())

@@ -8,6 +8,7 @@ from pathlib import Path
 from meshwb.core.data.datasets import Entry
 from meshwb.core.data.names import suggestion
 from meshwb.core.data.public import PUBLIC_SETS
+from meshwb.core.data.source import expand_home
 from meshwb.core.errors import InputError
 from meshwb.workbench.jobs.planning.planner import exists
 from meshwb.workbench.workspace.library import list_sources, on_disk
@@ -16,7 +17,7 @@ from meshwb.workbench.workspace.store import Workspace
 
 def beside(folder: Path, path: str) -> str:
     """A path in a study is relative to the study's file."""
-    return str(folder / Path(path).expanduser())
+    return str(folder / expand_home(path))
 
 
 def file_or_name(folder: Path, text: str) -> str:

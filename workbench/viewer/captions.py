@@ -1,13 +1,12 @@
 """The words that go with a result, wherever it is shown. Importing this is quick."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from meshwb.core.attacks.recipes import DEFAULT_PRESET
 from meshwb.core.evaluation.physical import Deviation
 from meshwb.core.evaluation.verdict import Distortion, figure
-from meshwb.models.cards import SUFFIX
+from meshwb.workbench.reports.privacy import bare_name
 from meshwb.workbench.workspace.results import Result
 
 if TYPE_CHECKING:
@@ -55,16 +54,11 @@ def _traits(result: Result) -> tuple[str, ...]:
     attack = made.spec.get("attack", "") + f"/{preset}" * (preset != DEFAULT_PRESET)
     judged = [*threat.judged.words(), *["real scan"] * threat.real_scan] if threat else []
     return (
-        _bare(result.provenance.victim),
+        bare_name(result.provenance.victim),
         " ".join(filter(None, [attack, threat.robust if threat else None])),
         " ".join(judged),
         f"run {result.provenance.run}",
     )
-
-
-def _bare(model: str) -> str:
-    """Without its folders, which would name the author of a blind submission."""
-    return Path(model).name.removesuffix(SUFFIX)
 
 
 def verdict(result: Result) -> tuple[str, str]:
@@ -118,10 +112,10 @@ def threat_line(result: Result) -> str:
         how = threat.robust if seen.transform == judged.transform else "not optimised for"
         parts.append(f"simulated {judged.transform} ({how})")
     if threat.transferred_from:
-        parts.append(f"transferred from {_bare(threat.transferred_from)}")
+        parts.append(f"transferred from {bare_name(threat.transferred_from)}")
     parts.append(f"{threat.knowledge} {threat.attack}")
     if threat.imitator:
-        parts[-1] += f" through {_bare(threat.imitator)}"
+        parts[-1] += f" through {bare_name(threat.imitator)}"
     if queries := result.verdict.queries:
         parts.append(f"{queries:,} queries")
     return " · ".join(parts)

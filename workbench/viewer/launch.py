@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from meshwb.core.errors import InputError, MeshwbError
@@ -32,7 +33,9 @@ def write_png(source: Path, out: Path, mesh: str | None = None) -> None:
 
 def desktop_command(runs: Sequence[int], workspace: Path, mesh: str | None = None) -> str:
     """The command that opens runs of this machine on the user's own."""
-    host = f"{getpass.getuser()}@{socket.gethostname()}"
+    host = socket.gethostname()
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        host = f"{getpass.getuser()}@{host}"
     words = ["meshwb", "view", *(f"{host}:{run}" for run in runs)]
     words += ["--mesh", mesh] if mesh else []
     return shlex.join([*words, "--workspace", str(workspace), "--remote-python", sys.executable])

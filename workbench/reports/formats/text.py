@@ -2,14 +2,15 @@
 
 import re
 
+from meshwb.workbench.reports.privacy import without_home
 from meshwb.workbench.reports.tables import Cell, Note
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
-    """One line, with no control character."""
-    return _UNPRINTABLE.sub(" ", text)
+    """One line, with no control character and no home folder."""
+    return _UNPRINTABLE.sub(" ", without_home(text))
 
 
 def cell_line(cell: Cell) -> str:
