@@ -70,8 +70,8 @@ def visit(workspace):
     """Opens the workbench. Leaving the block saves nothing more, like a hang-up."""
 
     @asynccontextmanager
-    async def visit(size=(80, 24), session="default"):
-        app = Workbench(workspace, session)
+    async def visit(size=(80, 24), session="default", only_ascii=False):
+        app = Workbench(workspace, session, only_ascii)
         async with app.run_test(size=size, notifications=True) as pilot:
             user = User(pilot)
             await user.settles()

@@ -1,10 +1,13 @@
 import pytest
+from rich.segment import Segment
 from textual import events
 
+from meshwb.core.errors import InputError
 from meshwb.workbench import tui
 from meshwb.workbench.jobs.launch import WorkerStatus
 from meshwb.workbench.jobs.queue import get_run
 from meshwb.workbench.tui.app import Workbench
+from meshwb.workbench.tui.filters import OnlyAscii
 from meshwb.workbench.tui.session import Session
 from meshwb.workbench.workspace.sessions import list_sessions, load_session, save_session
 
@@ -105,6 +108,39 @@ async def test_no_color_sends_no_colour_and_still_shows_the_cursor(filled, visit
     colours = {colour for part in parts for colour in (part.style.color, part.style.bgcolor)}
     assert all(colour is None or colour.is_default for colour in colours)
     assert any(part.style.reverse and "bowl_1" in part.text for part in parts)
+
+
+async def test_in_ascii_every_sign_has_a_likeness(filled, visit):
+    async with visit(only_ascii=True) as user:
+        for keys, text in (
+            ([], "+- Data sets -"),
+            (["2"], "> running"),
+            (["5"], "Budget"),
+            (["3", "enter"], "displacement 0 ."),
+            (["n"], "> Meshes"),
+        ):
+            await user.presses(*keys)
+            screen = await user.sees(text)
+            assert screen.isascii() and "?" not in screen.replace("? help", "")
+
+
+def test_ascii_keeps_the_width_of_any_name():
+    [part] = OnlyAscii().apply([Segment("模é ⠁⡀⡇")], None)
+    assert part.text == "??e '.:"
+
+
+async def test_a_sent_form_is_left_before_its_run_exists(workspace, visit, monkeypatch):
+    def submit(workspace, plan):
+        pages.append(load_session(workspace, "default")["page"])
+        raise InputError("the queue", "is locked")
+
+    pages = []
+    monkeypatch.setattr("meshwb.workbench.tui.screens.new_run.submit", submit)
+    async with visit() as user:
+        await user.presses("n", "enter")
+        await user.sees("Not queued")
+        await is_saved(user)
+    assert [*pages, load_session(workspace, "default")["page"]] == ["queue", "attack"]
 
 
 @pytest.mark.parametrize("size", [(1, 1), (30, 8)])

@@ -1,5 +1,6 @@
 from meshwb.workbench.jobs import actions
 from meshwb.workbench.jobs.queue import list_runs
+from meshwb.workbench.tui.widgets.table import Cell, Column, Rows
 from tests.tui import fabric
 
 STUDY = """
@@ -60,6 +61,15 @@ async def test_a_study_is_planned_queued_and_fills_in(workspace, visit, tmp_path
         assert screen.count("✓ fooled") == 4 and "not fooled" not in screen
 
 
+def test_columns_of_one_title_are_sorted_each_by_itself():
+    columns = [
+        Column("Success", lambda pair, at=at: Cell("", number=pair[at]), group=group)
+        for at, group in enumerate(("srs", "sor"))
+    ]
+    rows = Rows(columns, [(1, 9), (2, 8)], str)
+    assert [rows.sorted_by(column.name)[0].item for column in columns] == [(1, 9), (2, 8)]
+
+
 async def test_a_mistake_in_a_study_is_named(workspace, visit, tmp_path):
     (tmp_path / "mine.toml").write_text(STUDY.replace("steps = [", "stpes = ["))
     async with visit() as user:
@@ -67,6 +77,10 @@ async def test_a_mistake_in_a_study_is_named(workspace, visit, tmp_path):
         await user.types("mine.toml")
         await user.presses("enter")
         await user.sees("stpes", "steps?")
+        await user.presses("s", "down", "enter")
+        await user.types("~mine.toml")
+        await user.presses("enter")
+        await user.sees("There is no report", "neither", without=["stpes"])
 
 
 async def test_export_asks_before_it_replaces_a_file(filled, visit, tmp_path):

@@ -81,6 +81,9 @@ def workbench(
     session: Annotated[
         str, typer.Option(metavar="NAME", help="The workbench's session to open or begin.")
     ] = DEFAULT_SESSION,
+    only_ascii: Annotated[
+        bool, typer.Option("--ascii", envvar="MESHWB_ASCII", help="Draw the workbench in ASCII.")
+    ] = False,
     show_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Measure how easily 3D classifiers are fooled. With no command, open the workbench."""
@@ -89,15 +92,15 @@ def workbench(
         print(f"meshwb {version('meshwb')}")
         raise typer.Exit
     if ctx.invoked_subcommand is None:
-        _open_workbench(workspace, session)
+        _open_workbench(workspace, session, only_ascii)
 
 
-def _open_workbench(workspace: Path | None, session: str) -> None:
+def _open_workbench(workspace: Path | None, session: str, only_ascii: bool) -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError("the workbench", "needs a terminal; `meshwb --help` lists the commands")
     from meshwb.workbench.tui import run
 
-    run(Workspace.open(workspace), session)
+    run(Workspace.open(workspace), session, only_ascii)
 
 
 def run() -> None:

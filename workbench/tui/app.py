@@ -15,9 +15,10 @@ from textual.screen import Screen
 
 from meshwb.workbench.jobs.launch import WorkerStatus, revive, worker_status
 from meshwb.workbench.tui.background import Lane, in_background
+from meshwb.workbench.tui.filters import OnlyAscii, OnlyText
 from meshwb.workbench.tui.screens.page import Page
 from meshwb.workbench.tui.session import PageName, Session, Tab
-from meshwb.workbench.tui.themes import LOOKS, OnlyText
+from meshwb.workbench.tui.themes import LOOKS
 from meshwb.workbench.tui.widgets.entry import Entry
 from meshwb.workbench.workspace.sessions import load_session, save_session
 from meshwb.workbench.workspace.store import Workspace
@@ -55,7 +56,7 @@ class Workbench(App[str]):
     ESCAPE_TO_MINIMIZE = False
     ALLOW_SELECT = False
 
-    def __init__(self, workspace: Workspace, session_name: str) -> None:
+    def __init__(self, workspace: Workspace, session_name: str, only_ascii: bool = False) -> None:
         colourless = "NO_COLOR" in os.environ
         super().__init__(ansi_color=colourless)  # or Textual would send shades of grey
         self.HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]
@@ -68,7 +69,8 @@ class Workbench(App[str]):
         self.worker: WorkerStatus | None = None
         self.fault: Exception | None = None
         self.error_console.quiet = True
-        self._only_text = OnlyText()
+        self.set_class(only_ascii, "-ascii")
+        self._own_filters = [OnlyText(), *[OnlyAscii()] * only_ascii]
         self._saved: dict[str, Any] = {}
         self._save_lock = threading.Lock()
         self._complaint: str | None = None
@@ -108,7 +110,7 @@ class Workbench(App[str]):
         super().delay_update(delay)
 
     def get_line_filters(self) -> Sequence[LineFilter]:
-        return [*super().get_line_filters(), self._only_text]
+        return [*super().get_line_filters(), *self._own_filters]
 
     async def action_go(self, page: PageName) -> None:
         self.session.page = page
@@ -152,14 +154,14 @@ class Workbench(App[str]):
 
     def post_display_hook(self) -> None:
         """Whatever changes the session also changes the screen, and a hang-up gives no warning."""
-        state = self.session.model_dump(mode="json")
-        if state != self._saved:
-            self._saved = state
-            self._saver.run(self._write_session)
+        before, write = self._saved, self.session_writer()
+        if self._saved != before:
+            self._saver.run(write)
 
-    def save_session(self) -> None:
+    def session_writer(self) -> Callable[[], None]:
+        """Saves the session as it is now, or as it has become, from any thread."""
         self._saved = self.session.model_dump(mode="json")
-        self._write_session()
+        return self._write_session
 
     def _write_session(self) -> None:
         with self._save_lock:

@@ -73,10 +73,12 @@ def rows_of(table: tables.Table) -> Rows[Numbered]:
     shared = shared_labels(table)
 
     def label(index: int, numbered: Numbered) -> Cell:
-        row, first = numbered[1], next(at for at, s in enumerate(table.stubs) if s not in shared)
-        if row.kind == "quoted":
-            return Cell(f"  {tables.QUOTED}" * (index == first), "violet")
-        return Cell("" if table.stubs[index] in shared else row.labels[index])
+        row, mark = numbered[1], f", {tables.QUOTED}"
+        text = "" if table.stubs[index] in shared else row.labels[index]
+        if row.kind == "quoted":  # it keeps its labels, since sorting takes it from its row
+            last = max(at for at, stub in enumerate(table.stubs) if stub not in shared)
+            return Cell(text.removesuffix(mark) + mark * (index == last), "violet")
+        return Cell(text)
 
     def figure(index: int, numbered: Numbered) -> Cell:
         cell = numbered[1].cells[index]

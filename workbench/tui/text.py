@@ -1,11 +1,11 @@
 """Small pieces of styled text. Strings given to these are never read as markup."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 from rich.align import Align
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
+from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
@@ -20,11 +20,12 @@ def with_keys(message: str, tone: str = "muted") -> Text:
     return Text.assemble(*((part, "key" if at % 2 else tone) for at, part in enumerate(parts)))
 
 
-def centred(message: str) -> RenderableType:
-    """What a pane says when it has nothing else to show."""
+def centred(message: str, console: Console, width: int, height: int) -> list[list[Segment]]:
+    """The lines of a pane that has nothing else to show."""
     text = with_keys(message)
     text.justify = "center"
-    return Align(Padding(text, (0, 1)), "center", vertical="middle")
+    placed = Align(Padding(text, (0, 1)), "center", vertical="middle")
+    return console.render_lines(placed, console.options.update_dimensions(width, height), pad=False)
 
 
 def one_line(*parts: str | Text | tuple[str, str]) -> Text:
@@ -64,11 +65,6 @@ def meter(share: float, width: int, tone: str) -> Text:
     """A bar `width` cells long, filled to half a cell."""
     whole, half = divmod(round(share * width * 2), 2)
     return Text(("━" * whole + "╸" * half).ljust(width), tone)
-
-
-def from_home(path: str | Path) -> str:
-    home = Path.home()
-    return str("~" / Path(path).relative_to(home) if Path(path).is_relative_to(home) else path)
 
 
 def count(number: int, one: str, many: str | None = None) -> str:

@@ -1,12 +1,9 @@
 """The dark and the light look. Every colour is one of xterm's 256, so both survive in tmux."""
 
-import re
 from dataclasses import dataclass
 
-from rich.segment import Segment
 from rich.theme import Theme as Tones
 from textual.color import Color
-from textual.filter import LineFilter
 from textual.theme import Theme
 
 from meshwb.workbench.tui.drawing.meshes import Paint, Rgb
@@ -111,20 +108,3 @@ LOOKS = {
         clay=(190, 205, 228),
     ),
 }
-
-
-class OnlyText(LineFilter):
-    """Drops control characters from all that is drawn, so no name can steer the terminal.
-
-    They take up no cells, so nothing moves.
-    """
-
-    CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-    def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
-        return [
-            segment
-            if segment.text.isprintable()
-            else segment._replace(text=self.CONTROLS.sub("", segment.text))
-            for segment in segments
-        ]

@@ -10,6 +10,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from meshwb.core.data.names import suggestion
+from meshwb.core.data.source import expand_home
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.physical import PrintSettings
 from meshwb.workbench.jobs.forms import FormField
@@ -61,10 +62,7 @@ def export_run(bench: "Workbench", run: Run) -> None:
     def write(flags: Flags) -> str | RenderableType:
         lengths = {name: flags[flag] for flag, name in LENGTHS.items() if flag in flags}
         formats = exporting.chosen_formats([flags["format"]], bool(lengths))
-        out, settings = (
-            Path(flags["out"]).expanduser().absolute(),
-            exporting.print_settings(lengths),
-        )
+        out, settings = expand_home(flags["out"]).absolute(), exporting.print_settings(lengths)
         if writer := exporting.WRITERS.get(formats[0]):
             return _wrote(writer(bench.workspace, run, out), flags["out"])
         prints = list(export_prints(bench.workspace, run, out, settings, formats))

@@ -16,13 +16,14 @@ from meshwb.core.data.names import find_class
 from meshwb.core.errors import MeshwbError
 from meshwb.workbench.jobs.actions import survey
 from meshwb.workbench.jobs.queue import select_runs
+from meshwb.workbench.reports.privacy import without_home
 from meshwb.workbench.tui.background import Lane
 from meshwb.workbench.tui.cells import BLANK, number_cell
 from meshwb.workbench.tui.scenes import files_scene
 from meshwb.workbench.tui.screens.dialogs import Prompt
 from meshwb.workbench.tui.screens.page import Page
 from meshwb.workbench.tui.screens.viewer import Sight
-from meshwb.workbench.tui.text import count, facts, from_home, notes, sections
+from meshwb.workbench.tui.text import count, facts, notes, sections
 from meshwb.workbench.tui.widgets.listing import Listing
 from meshwb.workbench.tui.widgets.mesh_view import MeshView, Scene
 from meshwb.workbench.tui.widgets.pane import Pane, TextPane
@@ -75,12 +76,14 @@ def _label(mesh: LibraryMesh) -> Cell:
     return Cell(mesh.label, "muted") if mesh.label else BLANK
 
 
+def _place(source: Source) -> Cell:
+    return Cell("built in" if source.name == SAMPLES else without_home(str(source.path)), "muted")
+
+
 SOURCE_COLUMNS: tuple[Column[Source], ...] = (
     Column("Name", lambda source: Cell(source.name)),
     Column("Meshes", lambda source: number_cell(source.meshes), right=True),
-    Column(
-        "Where", lambda s: Cell("built in" if s.name == SAMPLES else from_home(s.path), "muted")
-    ),
+    Column("Where", _place),
 )
 MESH_COLUMNS: tuple[Column[LibraryMesh], ...] = (
     Column("Mesh", lambda mesh: Cell(mesh.name)),
@@ -89,12 +92,7 @@ MESH_COLUMNS: tuple[Column[LibraryMesh], ...] = (
     Column("Faces", _faces, right=True, optional=2),
     Column("Health", _health),
     Column("Predicted", _prediction),
-    Column(
-        "Prob.",
-        _probability,
-        right=True,
-        optional=4,
-    ),
+    Column("Prob.", _probability, right=True, optional=4),
 )
 
 
@@ -299,7 +297,7 @@ def _describe(mesh: LibraryMesh, victim: str) -> RenderableType:
         ]
     elif not mesh.problem:
         rows.append(("Health", Text("asking the worker…", "muted")))
-    rows += [("Label", mesh.label or "none"), ("File", from_home(mesh.path))]
+    rows += [("Label", mesh.label or "none"), ("File", without_home(mesh.path))]
     flaws = mesh.health.problems if mesh.health else ()
     return sections(
         ("", notes(problems)), ("", facts(rows)), ("To mend", notes(flaws, "none", "·"))

@@ -135,14 +135,22 @@ class FormPage(Page):
         copy_command(self.app, _applicable(self.workspace, self._draft).command())
 
     def action_submit(self) -> None:
-        draft = _applicable(self.workspace, self._draft)
+        if self._queueing:  # a second press does not queue it twice
+            return
+        self._queueing = True
+        draft = self._draft.model_copy(deep=True)
+        self.session.page = "queue"  # saved first, so that a hang-up never reopens a sent form
+        save_session = self.bench.session_writer()
 
         def queue() -> tuple[dict[str, str], list[int]]:
-            plan = make_plan(self.workspace, draft)
+            save_session()
+            plan = make_plan(self.workspace, _applicable(self.workspace, draft))
             return plan.errors, [] if plan.errors else submit(self.workspace, plan)
 
         def refuse(cause: str) -> None:
             self._queueing = False
+            if self.app.current_mode == self.NAME:
+                self.session.page = self.NAME
             self.bench.complain(f"Not queued: {cause}")
 
         async def follow(outcome: tuple[dict[str, str], list[int]]) -> None:
@@ -157,9 +165,7 @@ class FormPage(Page):
                 await self.bench.action_go("queue")
                 self._queueing = False
 
-        if not self._queueing:  # a second press does not queue it twice
-            self._queueing = True
-            in_background(self.bench, queue, follow, refuse)
+        in_background(self.bench, queue, follow, refuse)
 
 
 class AttackPage(FormPage):

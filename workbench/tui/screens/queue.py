@@ -46,7 +46,8 @@ class QueuePage(RunPage):
     def __init__(self, bench: "Workbench") -> None:
         super().__init__(bench)
         self._runs: Listing[Run] = Listing(self.session.table("queue"), "Runs", "main", snug=True)
-        self._status, self._plots = Sheet(id="status"), Plots(self._show_page)
+        self._status = Sheet(id="status")
+        self._plots: Plots = Plots(lambda page: self._curves.label("Curves", page))
         self._view = MeshView(self.session)
         self._curves = Pane(self._status, self._plots, title="Curves", id="curves")
         self._picture = Pane(self._view, id="picture")
@@ -119,9 +120,6 @@ class QueuePage(RunPage):
             self._plots.show("Loss, success and curvature are drawn here as an attack runs.")
         else:
             self._plots.show(plots_of(watch, self.session.log_scale) or _why_no_curves(run, watch))
-
-    def _show_page(self, page: int, pages: int) -> None:
-        self._curves.label("Curves", f"{page} of {pages} · t for more" * (pages > 1))
 
     def _show_mesh(self) -> None:
         watch = self._watch

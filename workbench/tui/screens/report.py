@@ -11,7 +11,7 @@ from textual.containers import Horizontal
 from meshwb.workbench.jobs.queue import select_runs
 from meshwb.workbench.reports import tables
 from meshwb.workbench.reports.formats.text import cell_line, note_line
-from meshwb.workbench.reports.report import Report
+from meshwb.workbench.reports.report import JUDGED, Report
 from meshwb.workbench.tui import reporting
 from meshwb.workbench.tui.reporting import Chart, Numbered
 from meshwb.workbench.tui.screens.dialogs import copy_command
@@ -40,7 +40,8 @@ class ReportPage(Page):
         super().__init__(bench)
         self._grid: Grid[Numbered] = Grid(self.session.table("report"))
         self._listing = Listing(self._grid, "Report", "main", snug=True)
-        self._status, self._plots = Sheet(id="status"), Plots(self._show_page)
+        self._status = Sheet(id="status")
+        self._plots: Plots = Plots(lambda page: self._figure.label(self._chart.title, page))
         self._figure = Pane(self._plots, title="Figure", id="figure")
         self._notes = TextPane("Notes", id="notes")
         self._topic = self.session.topic
@@ -75,7 +76,7 @@ class ReportPage(Page):
             self._set_report(None, "Loading…")
 
     def _read(self, topic: Topic) -> Report | None:
-        judged = select_runs(self.workspace, "kind IN ('attack', 'evaluate') LIMIT 1")
+        judged = select_runs(self.workspace, f"{JUDGED} LIMIT 1")
         return reporting.read_report(self.workspace, topic) if judged or topic.study else None
 
     def _show(self, report: Report | None) -> None:
@@ -115,9 +116,6 @@ class ReportPage(Page):
         self._chart = chart
         self._plots.show(chart.plots)
         self.on_table_changed()
-
-    def _show_page(self, page: int, pages: int) -> None:
-        self._figure.label(self._chart.title, f"{page} of {pages} · t for more" * (pages > 1))
 
     def _cursor(self) -> tuple[CellPlace, tables.Table, tables.Cell] | None:
         report, numbered, column = self._report, self._grid.current, self._grid.column

@@ -14,12 +14,13 @@ from textual.containers import Horizontal, Vertical
 from meshwb.core.evaluation.verdict import SUBTLE_CHAMFER, Distortion, figure
 from meshwb.workbench.jobs.estimate import duration
 from meshwb.workbench.jobs.queue import Item, Run, get_run, list_items
+from meshwb.workbench.reports.privacy import without_home
 from meshwb.workbench.tui.cells import SIGNS, chamfer_cell, number_cell, state_cell
 from meshwb.workbench.tui.drawing.charts import sweep_plot
 from meshwb.workbench.tui.drawing.curves import SCATTER, Plot
 from meshwb.workbench.tui.scenes import Shading, heat_scene, read_pair, with_clean
 from meshwb.workbench.tui.screens.runs import RunPage
-from meshwb.workbench.tui.text import facts, from_home, meter, notes, one_line, sections, shell_line
+from meshwb.workbench.tui.text import facts, meter, notes, one_line, sections, shell_line
 from meshwb.workbench.tui.widgets.canvas import Sheet
 from meshwb.workbench.tui.widgets.listing import Listing
 from meshwb.workbench.tui.widgets.mesh_view import MeshView, Scene
@@ -261,7 +262,7 @@ def _provenance(result: Result) -> RenderableType:
     threat = [*captions.threat_rows(result), *captions.other_verdicts(result)]
     rows = [
         ("Victim", f"{origin.victim}, sha256 {origin.victim_digest[:DIGEST]}"),
-        ("Mesh", f"{from_home(result.source)}, sha256 {origin.mesh_digest[:DIGEST]}"),
+        ("Mesh", f"{without_home(result.source)}, sha256 {origin.mesh_digest[:DIGEST]}"),
         ("Label", result.label + ("" if result.labelled else ", the clean prediction")),
         ("Seed", str(origin.seed)),
         ("Ran", f"{origin.created} on {origin.device}, {duration(result.seconds)}"),

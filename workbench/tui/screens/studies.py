@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from rich.table import Table
 from rich.text import Text
 
+from meshwb.core.data.source import expand_home
 from meshwb.core.errors import InputError
 from meshwb.workbench.jobs.estimate import duration
+from meshwb.workbench.jobs.queue import list_runs
+from meshwb.workbench.reports.privacy import without_home
 from meshwb.workbench.studies.catalogue import find_studies, recent_studies, shipped
 from meshwb.workbench.studies.running import StudyPlan, plan_studies, queue_studies, size_of
 from meshwb.workbench.tui.screens.dialogs import Choices, Notice, Picker, Prompt, copy_command
 from meshwb.workbench.tui.session import Topic
-from meshwb.workbench.tui.text import count, from_home, sections, shell_line
+from meshwb.workbench.tui.text import count, sections, shell_line
 from meshwb.workbench.tui.widgets.table import Cell, Column, Rows
 from meshwb.workbench.workspace.store import Workspace
 
@@ -48,18 +50,18 @@ def pick_topic(bench: "Workbench", then: Callable[[Topic], object]) -> None:
         picker.add_class("-large")
         bench.push_screen(picker)
 
-    marked = tuple(sorted(map(int, bench.session.table("results").marks)))
+    marked = bench.session.table("results").marks
     bench.attempt(partial(_offers, bench.workspace, marked, bench.session.topic.study), pick)
 
 
 def _file(path: str) -> Topic:
-    return Topic(study=str(Path(path).expanduser().absolute()))
+    return Topic(study=str(expand_home(path).absolute()))
 
 
-def _offers(workspace: Workspace, marked: tuple[int, ...], current: str) -> list[Offer]:
+def _offers(workspace: Workspace, marks: frozenset[str], current: str) -> list[Offer]:
     """Runs; then the studies that were run here, the present one, and those that are shipped."""
     offers = [Offer("all runs", "Every attack and evaluation", Topic())]
-    if marked:
+    if marked := tuple(sorted(run.id for run in list_runs(workspace) if str(run.id) in marks)):
         offers.insert(0, Offer("marked runs", ", ".join(map(str, marked)), Topic(marked)))
     offers.append(Offer("a study's file…", "A TOML file of your own", None))
     recent = recent_studies(workspace)
@@ -69,7 +71,7 @@ def _offers(workspace: Workspace, marked: tuple[int, ...], current: str) -> list
             about = "run here · " * ((name, quick) in recent) + find_studies(name, quick)[0].title
         except InputError:  # gone, or with no such size
             continue
-        shown = from_home(name) + " --quick" * quick
+        shown = without_home(name) + " --quick" * quick
         offers.append(Offer(shown, about, Topic(study=name, quick=quick)))
     return offers
 

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from meshwb.core.data.source import expand_home
 from meshwb.core.errors import InputError
 from meshwb.workbench.tui.background import in_background
 from meshwb.workbench.tui.screens.dialogs import Choices, Notice, Prompt, copy_command
 from meshwb.workbench.tui.text import sections
 from meshwb.workbench.tui.widgets.mesh_view import Scene
 from meshwb.workbench.viewer import launch
-from meshwb.workbench.viewer.request import WALKS, Look, Request
+from meshwb.workbench.viewer.request import NO_MAP, WALKS, Look, Request
 
 if TYPE_CHECKING:
     from meshwb.workbench.tui.app import Workbench
@@ -38,8 +39,8 @@ class Sight:
 def look_of(scene: Scene | str) -> Look:
     """The viewer starts with the map and the walk that the terminal shows."""
     look = Look()
-    if isinstance(scene, Scene) and scene.scale:
-        look = look.but(heat_map=scene.scale[0])
+    if isinstance(scene, Scene) and scene.maps:
+        look = look.but(heat_map=scene.scale[0] if scene.scale else NO_MAP)
     if isinstance(scene, Scene) and scene.walk:
         look = look.but(overlays=(WALKS,), walk=scene.walk)
     return look
@@ -69,7 +70,7 @@ def _offer_other_ways(bench: "Workbench", sight: Sight, look: Look, cause: str) 
 
 def save_picture(bench: "Workbench", sight: Sight, look: Look) -> None:
     def write(name: str) -> Path:
-        out = Path(name).expanduser().absolute()
+        out = expand_home(name).absolute()
         if out.exists():
             raise InputError(out, "exists already: choose another name")
         launch.run_viewer(sight.request(look, out))

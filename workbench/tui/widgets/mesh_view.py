@@ -76,17 +76,17 @@ class MeshView(Canvas):
     def draw(self, width: int, height: int) -> list[Line]:
         scene, console = self.scene, self._rich
         if isinstance(scene, str):
-            options = console.options.update_dimensions(width, height)
-            return console.render_lines(centred(scene), options, pad=False)
+            return centred(scene, console, width, height)
         truecolor = console.color_system == "truecolor"
-        paint = None if self._no_color else LOOKS[self._session.theme].paint(truecolor)
+        paint = None if self._in_letters else LOOKS[self._session.theme].paint(truecolor)
         key = [_key(*scene.scale, width, paint, console)] if scene.scale else []
         key += [_walk_key(scene, width, paint, console)] * bool(scene.walks)
         lines = _grid(scene, self._session.camera, width, height - len(key), paint, console)
         return lines + [[]] * (height - len(key) - len(lines)) + key
 
     def on_mount(self) -> None:
-        self._rich, self._no_color = self.app.console, self.app.no_color
+        self._rich = self.app.console
+        self._in_letters = self.app.no_color or self.app.has_class("-ascii")
 
     def on_mouse_move(self, event: events.MouseMove) -> None:
         if event.button == 1:

@@ -3,7 +3,6 @@
 from rich.console import RenderableType
 from textual.containers import Vertical, VerticalScroll
 from textual.content import Content
-from textual.geometry import Region
 from textual.widget import Widget
 
 from meshwb.workbench.tui.widgets.canvas import Sheet
@@ -18,14 +17,10 @@ class Pane(Vertical):
         self.label(title)
 
     def label(self, title: str, footnote: str = "") -> None:
-        """Textual's own setters would send all that the box holds again, not just one edge."""
-        before, self._labels = self._labels, (title, footnote)
-        self._border_title = Content(title) if title else None
-        self._border_subtitle = Content(footnote) if footnote else None
-        width, height = self.outer_size
-        for old, new, y in zip(before, self._labels, (-1, height - 2), strict=True):
-            if new != old:
-                self.refresh(Region(-1, y, width, 1))
+        if (title, footnote) != self._labels:  # setting them sends the whole box again
+            self._labels = title, footnote
+            self.border_title = Content(title) if title else None
+            self.border_subtitle = Content(footnote) if footnote else None
 
 
 class TextPane(Pane):

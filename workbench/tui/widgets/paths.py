@@ -2,9 +2,10 @@
 
 import asyncio
 import os
-from pathlib import Path
 
 from textual.suggester import Suggester
+
+from meshwb.core.data.source import expand_home
 
 
 class PathSuggester(Suggester):
@@ -18,12 +19,12 @@ class PathSuggester(Suggester):
 def _complete(typed: str) -> str | None:
     folder, _, start = typed.rpartition("/")
     try:
-        with os.scandir(Path(f"{folder}/").expanduser()) as entries:
+        with os.scandir(expand_home(f"{folder}/")) as entries:
             names = [
                 entry.name + "/" * entry.is_dir()
                 for entry in entries
                 if entry.name.startswith(start) and (start or not entry.name.startswith("."))
             ]
-    except (OSError, RuntimeError, ValueError):  # no such folder, no such user, a null byte
+    except (OSError, ValueError):  # no such folder; a null byte
         return None
     return f"{folder}/{min(names)}" if names else None

@@ -15,8 +15,8 @@ SMALLEST = (22, 6)
 
 
 class Plots(Canvas):
-    def __init__(self, paged: Callable[[int, int], object] = lambda *_: None) -> None:
-        """`paged` hears which page of plots is on show, and of how many."""
+    def __init__(self, paged: Callable[[str], object] = lambda _: None) -> None:
+        """`paged` gets a footnote, which says what page is on show if there are several."""
         super().__init__()
         self._paged = paged
         self._plots: Sequence[Plot] | str = ""
@@ -34,14 +34,13 @@ class Plots(Canvas):
     def draw(self, width: int, height: int) -> list[Line]:
         console, plots = self.app.console, self._plots
         if isinstance(plots, str):
-            self._paged(1, 1)
-            options = console.options.update_dimensions(width, height)
-            return console.render_lines(centred(plots), options, pad=False)
+            self._paged("")
+            return centred(plots, console, width, height)
 
         columns = max(min(width // SMALLEST[0], 2 + (width >= 140)), 1)
         room = columns * max(height // SMALLEST[1], 1)
         pages = math.ceil(len(plots) / room)
-        self._paged(self._page % pages + 1, pages)
+        self._paged(f"{self._page % pages + 1} of {pages} · t for more" * (pages > 1))
         shown = plots[self._page % pages * room :][:room]
         first = len(shown) % columns or columns  # a short row goes on top, with the loss in it
         rows = [

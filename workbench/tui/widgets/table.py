@@ -42,6 +42,11 @@ class Column(Generic[T]):
     group: str = ""
     """A heading that it shares with its neighbours, where the table is a `Grid`."""
 
+    @property
+    def name(self) -> str:
+        """What a table is sorted by: titles repeat from group to group."""
+        return f"{self.group}: {self.title}" if self.group else self.title
+
 
 class Row(NamedTuple, Generic[T]):
     key: str
@@ -69,16 +74,16 @@ class Rows(Generic[T]):
         self.keys = {row.key for row in self.rows}
         self._sorted: dict[str | None, list[Row[T]]] = {}
 
-    def sorted_by(self, title: str | None) -> list[Row[T]]:
-        titles = [column.title for column in self.columns]
-        if title is None or title not in titles:
+    def sorted_by(self, name: str | None) -> list[Row[T]]:
+        names = [column.name for column in self.columns]
+        if name is None or name not in names:
             return self.rows
-        if title not in self._sorted:
-            index = titles.index(title)
+        if name not in self._sorted:
+            index = names.index(name)
             cells = sorted({row.cells[index] for row in self.rows}, key=_order)
             rank = {cell: place for place, cell in enumerate(cells)}
-            self._sorted[title] = sorted(self.rows, key=lambda row: rank[row.cells[index]])
-        return self._sorted[title]
+            self._sorted[name] = sorted(self.rows, key=lambda row: rank[row.cells[index]])
+        return self._sorted[name]
 
 
 def _order(cell: Cell) -> tuple[bool, float, str, str]:
@@ -169,15 +174,15 @@ class Table(Canvas, Generic[T], can_focus=True):
             self.state.filter, self.index = text, 0
             self.relist()
 
-    def sort(self, title: str | None, descending: bool = False) -> None:
-        self.state.sort, self.state.descending = title, descending
+    def sort(self, name: str | None, descending: bool = False) -> None:
+        self.state.sort, self.state.descending = name, descending
         self.state.cursor, self.index = None, 0
         self.relist()
 
     def sort_by_neighbour(self, step: int) -> None:
-        titles = [None, *(column.title for column, _, _ in self._spans)]
-        place = titles.index(self.state.sort) if self.state.sort in titles else 0
-        self.sort(titles[(place + step) % len(titles)])
+        names = [None, *(column.name for column, _, _ in self._spans)]
+        place = names.index(self.state.sort) if self.state.sort in names else 0
+        self.sort(names[(place + step) % len(names)])
 
     def toggle_marks(self, rows: Sequence[Row[T]]) -> None:
         keys, marks = {row.key for row in rows}, self.state.marks
@@ -187,9 +192,7 @@ class Table(Canvas, Generic[T], can_focus=True):
     def draw(self, width: int, height: int) -> list[Line]:
         console = self.app.console
         if not self.listed:
-            message = self.no_match if self.all.rows else self.empty
-            options = console.options.update_dimensions(width, height)
-            return console.render_lines(centred(message), options, pad=False)
+            return centred(self.no_match if self.all.rows else self.empty, console, width, height)
 
         page, count, tone = self.page, len(self.listed), console.get_style
         top = min(max(self._top, self.index - page + 1), self.index, count - page)
@@ -211,7 +214,7 @@ class Table(Canvas, Generic[T], can_focus=True):
         arrow = "▼" if self.state.descending else "▲"
         titles = tuple(
             Cell(column.title.upper() + arrow, "key")
-            if column.title == self.state.sort
+            if column.name == self.state.sort
             else Cell(column.title.upper(), "heading")
             for column in self.all.columns
         )
@@ -240,7 +243,7 @@ class Table(Canvas, Generic[T], can_focus=True):
         """The width that each column would like, by its index. Empty columns are left out."""
         filled = zip(self.all.columns, self.all.widths, strict=True)
         return {
-            index: max(content, len(column.title) + (column.title == self.state.sort))
+            index: max(content, len(column.title) + (column.name == self.state.sort))
             for index, (column, content) in enumerate(filled)
             if content
         }
@@ -272,8 +275,8 @@ class Table(Canvas, Generic[T], can_focus=True):
         index = self._top + event.y - self.headings
         if event.y < self.headings:
             if (column := self._column_at(event.x)) is not None:
-                title = self.all.columns[column].title
-                self.sort(title, descending=title == self.state.sort and not self.state.descending)
+                name = self.all.columns[column].name
+                self.sort(name, descending=name == self.state.sort and not self.state.descending)
         elif event.x == self.size.width - 1 and len(self.listed) > self.page:
             self.move_to((event.y - self.headings) * len(self.listed) // max(self.page - 1, 1))
         elif index < len(self.listed):
