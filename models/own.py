@@ -15,6 +15,7 @@ from meshwb.core.data.datasets import find_meshes
 from meshwb.core.data.files import read_mesh
 from meshwb.core.data.source import blaming
 from meshwb.core.errors import InputError, MeshwbError
+from meshwb.core.foreign import foreign_code
 from meshwb.core.geometry.batch import MeshBatch
 from meshwb.core.geometry.preparation import UpAxis
 from meshwb.core.streams import Streams
@@ -26,7 +27,6 @@ from meshwb.core.victims.own import (
     OwnSurfaceNetwork,
     ProbabilityFunction,
     are_probabilities,
-    foreign_code,
 )
 from meshwb.core.victims.points import Normalisation, PointCloudVictim, normalise
 from meshwb.core.victims.protocol import Victim

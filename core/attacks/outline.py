@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
@@ -79,6 +79,7 @@ def _setting(function: str, parameter: inspect.Parameter) -> Setting:
     if name.startswith("_") or name in taken:
         raise InputError(function, f"a setting cannot be called {name}")
     kind, *notes = get_args(parameter.annotation) or (parameter.annotation,)
+    notes = notes if get_origin(parameter.annotation) is Annotated else []
     texts = (note for note in notes if isinstance(note, str) and note)
     return Setting(
         default=float(default) if kind is float else default,

@@ -7,10 +7,9 @@ from meshwb.core.attacks.recipes import OwnSettings
 from meshwb.core.attacks.task import Task
 from meshwb.core.attacks.types import Proposal
 from meshwb.core.errors import MeshwbError
+from meshwb.core.foreign import calling
 from meshwb.core.geometry.batch import MeshBatch
-from meshwb.core.geometry.curvature import angle_deficits
 from meshwb.core.seeds import derive_seed
-from meshwb.core.victims.own import foreign_code
 
 
 class Problem:
@@ -45,13 +44,13 @@ class Problem:
     @torch.no_grad()
     def report(self, step: int, steps: int, vertices: Tensor, loss: Tensor | float) -> None:
         """Add to the run's curves and its live picture."""
-        clean, moved = self._task.batch, self._moved_to(vertices)
+        shifts = self._moved_to(vertices).vertices - self._task.batch.vertices
         curves = {
             "loss": self._success.new_full((1,), float(loss)),
             "success": self._success,
-            "curvature": (angle_deficits(moved) - angle_deficits(clean)).square().mean(1),
+            "curvature": self._task.curvature(shifts),
         }
-        self._task.report(step, steps, curves, moved.vertices - clean.vertices)
+        self._task.report(step, steps, curves, shifts)
 
     def _moved_to(self, vertices: Tensor) -> MeshBatch:
         clean = self._task.batch
@@ -63,12 +62,13 @@ class Problem:
 
 
 def attack(task: Task, settings: OwnSettings) -> list[Proposal]:
-    """Hand a task of one mesh to the user's function, with torch's generator seeded for it."""
+    """Hand a task of one mesh to the user's function, with the global generators seeded for it."""
     problem, function = Problem(task, settings.white_box), type(settings).load()
-    with foreign_code("the attack"), torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(derive_seed(int(task.streams.seeds), "own"))
+    seed = derive_seed(int(task.streams.seeds), "own")
+    with calling("the attack", function, seed, task.victim.device):
         vertices = function(problem, **settings.model_dump(exclude={"max_chamfer"}))
-    shifts = (problem._moved_to(vertices).vertices - task.batch.vertices).detach()
-    if not shifts.isfinite().all():
-        raise MeshwbError("the attack gave vertices that are not finite")
-    return [Proposal(mesh, queries=problem._queries) for mesh in task.moved(shifts)]
+    moved = problem._moved_to(vertices).vertices.detach()
+    if not moved.isfinite().all() or (moved == moved[:, :1]).all():
+        raise MeshwbError("the attack gave vertices that are not finite, or all in one place")
+    (mesh,) = task.moved(moved - task.batch.vertices)
+    return [Proposal(mesh, queries=problem._queries)]

@@ -12,8 +12,6 @@ from torch.nn.functional import softplus
 
 from meshwb.core.attacks.goal import Goal
 from meshwb.core.attacks.task import Task
-from meshwb.core.geometry.batch import weighted_mean
-from meshwb.core.geometry.curvature import angle_deficits
 
 CHECK_DRAWS, CHECK_HITS = 8, 7
 REPORT_EVERY = 10
@@ -72,7 +70,6 @@ class Round:
         """`shifts` gives the present shifts (B, V, 3) of the vertices, to show."""
         self._task, self._optimiser, self._shifts = task, optimiser, shifts
         self._steps, self._number, self._rounds = steps, number, rounds
-        self._deficits = angle_deficits(task.batch)
         self._success = task.batch.vertices.new_zeros(len(task.batch))
         self._step = 0
 
@@ -88,9 +85,8 @@ class Round:
 
     @torch.no_grad()
     def _report(self, loss: Tensor, terms: Mapping[str, Tensor]) -> None:
-        clean, shifts = self._task.batch, self._shifts().clone()
-        change = angle_deficits(clean.moved_to(clean.vertices + shifts)) - self._deficits
-        curvature = weighted_mean(change.square(), clean.topology.vertex_mask)
+        shifts = self._shifts().clone()
+        curvature = self._task.curvature(shifts)
         curves = {"loss": loss, "success": self._success, "curvature": curvature, **terms}
         done, total = self._number * self._steps + self._step, self._rounds * self._steps
         self._task.report(done, total, curves, shifts, self._number)

@@ -12,7 +12,8 @@ from meshwb.core.attacks.goal import Goal
 from meshwb.core.attacks.maxot import Search, WorstCase
 from meshwb.core.attacks.settings.robust import RobustSettings
 from meshwb.core.attacks.types import Case, Listener, Progress, Proposal
-from meshwb.core.geometry.batch import MeshBatch, stacked
+from meshwb.core.geometry.batch import MeshBatch, stacked, weighted_mean
+from meshwb.core.geometry.curvature import angle_deficits
 from meshwb.core.geometry.mesh import Floats, Mesh
 from meshwb.core.streams import Streams
 from meshwb.core.transforms.victim import transformed
@@ -113,6 +114,12 @@ class Task:
         """Moved copies of the clean meshes, back on the device."""
         like = self.batch.vertices
         return self.batch.moved_to(stacked([mesh.vertices for mesh in meshes], like, like.shape[1]))
+
+    def curvature(self, shifts: Tensor) -> Tensor:
+        """(B, V, 3) -> (B,) the mean squared change of angle deficit, which every report has."""
+        clean = self.batch
+        change = angle_deficits(clean.moved_to(clean.vertices + shifts)) - angle_deficits(clean)
+        return weighted_mean(change.square(), clean.topology.vertex_mask)
 
     def report(
         self, step: int, steps: int, curves: Mapping[str, Tensor], shifts: Tensor, round: int = 0

@@ -4,15 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from meshwb.core.errors import MeshwbError
+from meshwb.core.foreign import as_tensor, calling, seeds_from
 from meshwb.core.geometry.batch import take
 from meshwb.core.geometry.neighbours import nearest
 from meshwb.core.streams import Streams
-from meshwb.core.victims.own import evaluating, foreign_code, seeded
 
 CloudFunction = Callable[[Tensor], Any]
 """(1, N, 3) a cloud, z up and in the unit ball -> (1, M, 3), as a tensor or an array."""
@@ -30,14 +29,13 @@ class OwnDefense:
     differentiable: bool = True
 
     def __call__(self, clouds: Tensor, streams: Streams, exact: bool) -> list[Tensor]:
-        seeds = (streams.uniform(1)[:, 0] * 2**24).long().tolist()
+        seeds = [seed for (seed,) in seeds_from(streams, 1)]
         return list(map(self._defended, clouds.split(1), seeds))
 
     def _defended(self, cloud: Tensor, seed: int) -> Tensor:
         fed = cloud if self.differentiable else cloud.detach().cpu()
-        with foreign_code("the defence"), evaluating(self.function), seeded(seed, cloud.device):
-            answer = self.function(fed.clone(memory_format=torch.contiguous_format))
-            points = answer if isinstance(answer, Tensor) else torch.tensor(np.array(answer, float))
+        with calling("the defence", self.function, seed, cloud.device):
+            points = as_tensor(self.function(fed.clone(memory_format=torch.contiguous_format)))
         if points.ndim != 3 or points.shape[::2] != (1, 3):
             raise MeshwbError(f"the defence gave {tuple(points.shape)} where (1, M, 3) is due")
         points = points.to(cloud)

@@ -1,8 +1,8 @@
 """A user's module or function as a network, with its faults put into words."""
 
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from meshwb.core.errors import MeshwbError
+from meshwb.core.foreign import as_tensor, calling, seeds_from
 from meshwb.core.geometry.batch import MeshBatch
 from meshwb.core.streams import Streams
 from meshwb.core.victims.wrapper import Wrapper
@@ -20,17 +21,6 @@ ProbabilityFunction = Callable[[NDArray[np.float32]], ArrayLike | Tensor]
 """(B, N, 3) clouds -> (B, C) probabilities."""
 
 _LEAST_PROBABILITY = 1e-30
-
-
-@contextmanager
-def foreign_code(who: str) -> Iterator[None]:
-    """Say whose code raised. Running out of memory is left as it is, for a smaller try."""
-    try:
-        yield
-    except (MeshwbError, MemoryError, torch.OutOfMemoryError):
-        raise
-    except Exception as error:
-        raise MeshwbError(f"{who} raised {type(error).__name__}: {error}") from error
 
 
 def are_probabilities(scores: Tensor) -> bool:
@@ -49,7 +39,7 @@ class ModuleNetwork:
         """(B, N, 3) -> (B, C) logits."""
         weight = next(self.module.parameters(), clouds)
         fed = (clouds.mT if self.channels_first else clouds).to(weight.dtype).contiguous()
-        with foreign_code("the victim"), evaluating(self.module), _seeded_by(clouds):
+        with _calling(self.module, clouds):
             answer = self.module(fed)
             scores = _scores(
                 answer[0] if isinstance(answer, tuple) else answer, clouds, self.classes
@@ -64,10 +54,9 @@ class FunctionNetwork:
 
     def __call__(self, clouds: Tensor, exact: bool) -> Tensor:
         """(B, N, 3) -> (B, C) logits."""
-        with foreign_code("the victim"), _seeded_by(clouds):
+        with _calling(self.function, clouds):
             answer = self.function(clouds.detach().cpu().contiguous().numpy())
-            answer = answer if isinstance(answer, Tensor) else torch.tensor(np.array(answer, float))
-            scores = _scores(answer, clouds, self.classes)
+            scores = _scores(as_tensor(answer), clouds, self.classes)
         if not are_probabilities(scores):
             raise MeshwbError("the victim's answers are not probabilities that sum to 1")
         return _log(scores)
@@ -85,7 +74,7 @@ class OwnSurfaceNetwork:
     def __call__(self, meshes: MeshBatch, streams: Streams, draws: int) -> Tensor:
         """(B, draws, C) logits."""
         topology, scores = meshes.topology, []
-        for row, seeds in enumerate((streams.uniform(draws) * 2**24).long().tolist()):
+        for row, seeds in enumerate(seeds_from(streams, draws)):
             vertices = meshes.vertices[row][topology.vertex_mask[row] > 0]
             faces = topology.faces[row].T[topology.face_mask[row] > 0]
             scores += [self._scores(vertices, faces, seed) for seed in seeds]
@@ -96,9 +85,8 @@ class OwnSurfaceNetwork:
         return self
 
     def _scores(self, vertices: Tensor, faces: Tensor, seed: int) -> Tensor:
-        with foreign_code("the victim"), evaluating(self.code), seeded(seed, vertices.device):
-            answer = self.code(vertices.clone(), faces.clone())
-            scores = answer if isinstance(answer, Tensor) else torch.tensor(np.array(answer, float))
+        with calling("the victim", self.code, seed, vertices.device):
+            scores = as_tensor(self.code(vertices.clone(), faces.clone()))
         if scores.squeeze().shape != (self.classes,):
             shapes = f"{tuple(scores.shape)}, where its classes need ({self.classes},)"
             raise MeshwbError(f"the victim answered a mesh with scores of shape {shapes}")
@@ -131,39 +119,7 @@ def _log(probabilities: Tensor) -> Tensor:
     return probabilities.clamp_min(_LEAST_PROBABILITY).log()
 
 
-@contextmanager
-def evaluating(code: object) -> Iterator[None]:
-    """Keep a module's dropout off and its batch norms as they are, whatever mode it was left in."""
-    parts = list(code.modules()) if isinstance(code, torch.nn.Module) else []
-    training = [part for part in parts if part.training]
-    # Outside training, cuDNN will not differentiate a recurrent layer.
-    recurrent = any(isinstance(part, torch.nn.RNNBase) for part in parts)
-    try:
-        for part in training:
-            part.training = False
-        with torch.backends.cudnn.flags(enabled=False) if recurrent else nullcontext():
-            yield
-    finally:
-        for part in training:
-            part.training = True
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Make code that draws from torch's or NumPy's global generator repeatable."""
-    state = np.random.get_state()  # noqa: NPY002
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(seed)
-        np.random.seed(seed)  # noqa: NPY002
-        try:
-            yield
-        finally:
-            np.random.set_state(state)  # noqa: NPY002
-
-
-def _seeded_by(clouds: Tensor) -> AbstractContextManager[None]:
-    """For a network that draws, as for farthest points, and is handed no stream."""
-    return seeded(zlib.crc32(clouds[0, 0].detach().cpu().numpy().tobytes()), clouds.device)
+def _calling(code: object, clouds: Tensor) -> AbstractContextManager[None]:
+    """A network on points is handed no stream, so what it draws is seeded by its first point."""
+    seed = zlib.crc32(clouds[0, 0].detach().cpu().numpy().tobytes())
+    return calling("the victim", code, seed, clouds.device)

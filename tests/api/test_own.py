@@ -1,3 +1,5 @@
+from typing import Annotated, Literal
+
 import numpy as np
 import pytest
 import torch
@@ -116,9 +118,29 @@ def test_a_mistake_shows_at_once(make, cause):
         (lambda problem: None, r"gave NoneType where a tensor \(66, 3\)"),
         (lambda problem: problem.vertices[1:], r"gave \(65, 3\)"),
         (lambda problem: problem.vertices / 0, "not finite"),
+        (lambda problem: problem.vertices * 0, "all in one place"),
         (lambda problem: problem.nothing, "the attack raised AttributeError"),
     ],
 )
 def test_a_faulty_attack_is_blamed(egg, function, cause):
     with pytest.raises(meshwb.MeshwbError, match=cause):
         meshwb.attack(egg, own(), attack=meshwb.white_box(function))
+
+
+def test_an_own_attack_that_draws_from_numpy_repeats(egg):
+    def shake(problem):
+        return problem.vertices + torch.tensor(np.random.normal(0, 0.01, problem.vertices.shape))  # noqa: NPY002
+
+    digests = [
+        meshwb.attack(egg, own(), attack=meshwb.black_box(shake), seed=seed).mesh.digest
+        for seed in (0, 0, 1)
+    ]
+    assert digests[0] == digests[1] != digests[2]
+
+
+def test_only_an_annotation_gives_a_setting_its_help():
+    def push(problem, norm: Literal["l2", "max"] = "l2", size: Annotated[float, "How far."] = 1):
+        return problem.vertices
+
+    settings = meshwb.black_box(push).outline.settings
+    assert [one.help for one in settings.values()] == ["A setting of push.", "How far."]
