@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from meshwb.core.defenses.if_defense import Field
 from meshwb.models.networks.primitives import has_bfloat16
+from meshwb.models.networks.stored import Stored
 
 CELLS = 32
 """Along each side of the unit cube. The U-Net starts at half as many."""
@@ -67,7 +68,7 @@ class _Finer(nn.Linear):
         return grids.movedim(4, 1)
 
 
-class ConvONet(nn.Module):
+class ConvONet(Stored):
     """A U-Net on a grid of moments, and a perceptron on what is interpolated from both."""
 
     def __init__(self) -> None:
@@ -97,13 +98,6 @@ class ConvONet(nn.Module):
         products = [(pull * other).sum(1, keepdim=True) for other in (read[:, -3:], pull)]
         odds: Tensor = self.last(self.hidden(torch.cat([read, *products], dim=1).mT).relu())
         return _STEEPNESS * (odds[:, :, 0] + products[0][:, 0])
-
-    def weights(self) -> dict[str, Tensor]:
-        """Views of every tensor."""
-        return dict(self.state_dict())
-
-    def frozen(self) -> "ConvONet":
-        return self.eval().requires_grad_(False)
 
 
 @torch.no_grad()

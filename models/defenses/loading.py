@@ -52,9 +52,7 @@ def load_network(architecture: DefenseArchitecture, path: Path | None = None) ->
     if not own.keys() & tensors.keys() or stated.get("architecture", architecture) != architecture:
         raise InputError(path, f"is no {architecture}. It holds {listing(shapes_of(tensors))}")
     check_fit(path, architecture, tensors, own)
-    for key, tensor in own.items():
-        tensor.copy_(tensors[key])
-    return network.frozen()
+    return network.load_weights(tensors).frozen()
 
 
 def _built(settings: DefenseSettings, device: torch.device) -> Defense:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from meshwb.core.geometry.farthest import farthest_points
 from meshwb.core.geometry.neighbours import nearest
-from meshwb.models.networks.layers import Layer, Network
+from meshwb.models.networks.layers import Layer, Network, layers_of
 from meshwb.models.networks.pointnet2 import Abstraction
 from meshwb.models.networks.primitives import ball_members, take
 
@@ -89,7 +89,7 @@ class PUNet(Network):
         (hidden,) = _layers("pcd_layer.0", design.branch[-1], design.last)
         (place,) = _layers("pcd_layer.1", design.last, 3, slope=1)
         self.head = nn.Sequential(hidden, place)
-        for layer in self._layers():
+        for layer in layers_of(self):
             nn.init.kaiming_normal_(layer.weight)
         nn.init.normal_(place.weight, std=0.003)
         nn.init.zeros_(place.bias)

@@ -1,6 +1,6 @@
 """The layer that every network is made of, and what the networks have in common."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Self
 
 import torch
@@ -10,6 +10,7 @@ from torch.nn import functional
 from meshwb.core.parallel import on_cpu
 from meshwb.models.networks.primitives import Channels, linear
 from meshwb.models.networks.products import frozen_dense, max_product
+from meshwb.models.networks.stored import Stored
 
 
 class Layer(nn.Module):
@@ -83,6 +84,7 @@ class Layer(nn.Module):
         shift = -mean if self.bias is None else self.bias - mean
         return weight * scale[:, None], shift * scale + norm.bias
 
+    @torch.no_grad()
     def fold(self) -> None:
         """Absorb the batch norm for good."""
         self.weight, self.bias = (nn.Parameter(part.detach()) for part in self.affine())
@@ -98,7 +100,7 @@ class Layer(nn.Module):
                 yield f"{self.norm_key}.{name}", getattr(self.norm, name).data
 
 
-class Network(nn.Module):
+class Network(Stored):
     """Called as `network(clouds (B, N, 3), exact) -> logits (B, classes)`.
 
     Unless `exact`, a maximum may go to a point that is within rounding of the true winner.
@@ -112,23 +114,21 @@ class Network(nn.Module):
         return min(count, max(4, round(count * self.density)), clouds.shape[1])
 
     def weights(self) -> dict[str, Tensor]:
-        """Views of every tensor, in the public checkpoint layout."""
-        return {key: tensor for layer in self._layers() for key, tensor in layer.stored()}
-
-    def load_weights(self, weights: Mapping[str, Tensor]) -> Self:
-        for key, tensor in self.weights().items():
-            tensor.copy_(weights[key])
-        return self
+        return public_weights(self)
 
     def frozen(self) -> Self:
-        """Make this a victim: batch norm folded away, and gradients for the input alone."""
-        with torch.no_grad():
-            for layer in self._layers():
-                layer.fold()
-        return self.eval().requires_grad_(False)
+        for layer in layers_of(self):
+            layer.fold()
+        return super().frozen()
 
-    def _layers(self) -> list[Layer]:
-        return [module for module in self.modules() if isinstance(module, Layer)]
+
+def layers_of(network: nn.Module) -> list[Layer]:
+    return [module for module in network.modules() if isinstance(module, Layer)]
+
+
+def public_weights(network: nn.Module) -> dict[str, Tensor]:
+    """Views of its layers' tensors, in the public checkpoint layout."""
+    return {key: tensor for layer in layers_of(network) for key, tensor in layer.stored()}
 
 
 def head(*layers: Layer, dropout: float) -> nn.Sequential:

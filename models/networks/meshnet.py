@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from meshwb.core.geometry.batch import MeshBatch
 from meshwb.models.cards import Card
 from meshwb.models.networks.halfedges import on, surfaces_of
-from meshwb.models.networks.layers import Layer, head
+from meshwb.models.networks.layers import Layer, head, layers_of, public_weights
 from meshwb.models.networks.primitives import linear
 from meshwb.models.networks.sparse import Sparse
 from meshwb.models.networks.surfaces import WIDE, MeshNetwork
@@ -176,16 +176,12 @@ class MeshNet(MeshNetwork):
     def weights(self) -> dict[str, Tensor]:
         kernels = self.kernels.state_dict(prefix="structural_descriptor.FKC.")
         del kernels["structural_descriptor.FKC.bn.num_batches_tracked"]
-        return {key: value for layer in self._all() for key, value in layer.stored()} | kernels
+        return public_weights(self) | kernels
 
-    @torch.no_grad()
     def frozen(self) -> Self:
-        for layer in self._all():
+        for layer in layers_of(self):
             layer.fold()
         return super().frozen()
-
-    def _all(self) -> list[Layer]:
-        return [module for module in self.modules() if isinstance(module, Layer)]
 
 
 def _rows(rows: Tensor, index: Tensor) -> Tensor:

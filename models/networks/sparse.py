@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from meshwb.core.compiled import Array
-from meshwb.core.parallel import on_cpu
+from meshwb.core.parallel import as_array, on_cpu
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class _Product(torch.autograd.Function):
 
 
 def _arrays(*tensors: Tensor) -> list[Array]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+    return list(map(as_array, tensors))
 
 
 @njit(cache=True, nogil=True, fastmath={"contract"})  # type: ignore[untyped-decorator]

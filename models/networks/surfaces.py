@@ -1,23 +1,23 @@
 """What the networks on faces, edges and walks have in common."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from meshwb.core.geometry.batch import MeshBatch
 from meshwb.core.geometry.mesh import Indices, Mesh
 from meshwb.core.streams import Streams
 from meshwb.models.cards import Card
+from meshwb.models.networks.stored import Stored
 from meshwb.models.recipes import TrainSettings
 
 WIDE = 8
 """A mesh has so many rows that even a product this narrow gains from rounding in training."""
 
 
-class MeshNetwork(nn.Module):
+class MeshNetwork(Stored):
     """Built from a card alone. It is given closed manifolds, each in its unit ball.
 
     A network with nothing random in it defines `logits`. Another overrides `forward` and `draws`.
@@ -69,18 +69,3 @@ class MeshNetwork(nn.Module):
     def protocol(self) -> str:
         """How an answer is formed, for the card. Empty where there is only one way."""
         return ""
-
-    def weights(self) -> dict[str, Tensor]:
-        """Views of every tensor, under the names that they are stored with."""
-        tensors = self.state_dict().items()
-        return {key: tensor for key, tensor in tensors if not key.endswith("num_batches_tracked")}
-
-    @torch.no_grad()
-    def load_weights(self, weights: Mapping[str, Tensor]) -> Self:
-        for key, tensor in self.weights().items():
-            tensor.copy_(weights[key])
-        return self
-
-    def frozen(self) -> Self:
-        """Make this a victim, with gradients for the vertices alone."""
-        return self.eval().requires_grad_(False)
