@@ -29,8 +29,6 @@ class Layout:
     """A key that no layout after this one has: the weight of a layer that reads the input."""
     renames: tuple[tuple[str, str], ...] = ()
     """Patterns and replacements that lead to the keys of `Network.weights`, or to none."""
-    deep: bool = False
-    """See `PointNet`."""
 
     def renamed(self, tensors: Mapping[str, Value]) -> dict[str, Value]:
         renamed = {}
@@ -61,7 +59,6 @@ LAYOUTS = (
         "pointnet",
         "feature_model.conv1.weight",
         ((r"^feature_model\.", "feat."), (r"^linear", "fc")),
-        deep=True,
     ),
     Layout("PointNet++ (yanx27 or IF-Defense)", "pointnet2", "sa1.mlp_convs.0.weight"),
     Layout(

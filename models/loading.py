@@ -72,12 +72,7 @@ def restored(source: Path, tensors: Mapping[str, Tensor], card: Card) -> Network
         raise InputError(source, f"scores {outputs} classes, but {len(card.classes)} are named")
     with torch.random.fork_rng([]):
         if layout.architecture == "pointnet":
-            network: Network | MeshNetwork = PointNet(
-                len(card.classes),
-                input_transform="feat.stn.conv1.weight" in tensors,
-                feature_transform="feat.fstn.conv1.weight" in tensors,
-                deep=layout.deep,
-            )
+            network: Network | MeshNetwork = PointNet.fitting(len(card.classes), tensors)
         else:
             network = untrained(card)
     check_fit(source, layout.title, tensors, network.weights())

@@ -1,6 +1,8 @@
 """PointNet (Qi, Su, Mo and Guibas, 2017), stored in the key layout of fxia22/pointnet.pytorch."""
 
+from collections.abc import Container
 from itertools import pairwise
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -62,6 +64,13 @@ class PointNet(Network):
             nn.Dropout(0.3),
             Layer(256, classes, "fc3", slope=1),
         )
+
+    @classmethod
+    def fitting(cls, classes: int, keys: Container[str]) -> Self:
+        """The variant whose weights have these keys. No deep one is known that has a T-Net."""
+        first, second = (f"feat.{scope}.conv1.weight" in keys for scope in ("stn", "fstn"))
+        deep = "feat.conv5.weight" in keys and not (first or second)
+        return cls(classes, input_transform=first, feature_transform=second, deep=deep)
 
     def forward(self, clouds: Tensor, exact: bool = True) -> Tensor:
         if self.input_transform is not None:

@@ -14,7 +14,7 @@ from meshwb.core.errors import InputError
 from meshwb.core.victims.points import normalise
 from meshwb.models.cards import KNOWN_CLASSES, find_model, read_card
 from meshwb.models.importing import add_model
-from meshwb.models.loading import load_victim
+from meshwb.models.loading import load_victim, make_victim, restored
 from tests.plain.pairs import plain_twin, surface_clouds
 
 CLASSES = ["gear", "nut", "bolt"]
@@ -89,6 +89,11 @@ def test_learning3d_scores_as_its_own_code_does(tmp_path):
     add(tmp_path, theirs.eval().state_dict(), up="z")
     expected = theirs.linear3(head(shared(normalise(clouds).mT).amax(dim=2)))
     assert_close(load_victim(tmp_path / "mine.safetensors").classify(clouds), expected)
+
+    # Training on from it stores it under PointNet's usual keys.
+    card, cpu = read_card(tmp_path / "mine.safetensors"), torch.device("cpu")
+    weights = restored(tmp_path, theirs.state_dict(), card).weights()
+    assert_close(make_victim(tmp_path, weights, card, cpu).classify(clouds), expected)
 
 
 @pytest.fixture(scope="module")
