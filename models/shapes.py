@@ -16,6 +16,7 @@ Other = TypeVar("Other")
 
 _HELD_OUT = 10
 """With no test data, one shape in this many of each class is kept for testing."""
+_NOTHING_NEW = "is the training data; leave it out to hold shapes out"
 
 
 @dataclass(frozen=True)
@@ -65,31 +66,36 @@ def from_entries(
     return files.converted(source, read)
 
 
-def is_npz(path: Path) -> bool:
-    return path.suffix.lower() == ".npz"
-
-
 def read_sets(
     data: Path,
     test_data: Path | None,
     read: Callable[[Path], Item],
     read_npz: Callable[[Path], Shapes[Item]],
 ) -> tuple[Shapes[Item], Shapes[Item] | None]:
-    """The shapes to train on, and those of `test_data` or else of the test split, if any."""
-    if is_npz(data):
-        training, test = read_npz(data), None
-    else:
-        entries = find_meshes(data)
-        training = from_entries(data, [entry for entry in entries if entry.split != "test"], read)
-        tests = [entry for entry in entries if entry.split == "test" and test_data is None]
-        test = from_entries(data, tests, read) if tests else None
-    if test_data is not None and is_npz(test_data):
-        test = read_npz(test_data)
-    elif test_data is not None:
-        entries = find_meshes(test_data)
-        tests = [entry for entry in entries if entry.split == "test"] or entries
-        test = from_entries(test_data, tests, read)
-    return training, test
+    """The shapes to train on, and those of `test_data` or else of the test split, if any.
+
+    A file that is tested on is not trained on, though `test_data` be a part of `data`.
+    """
+    source = test_data or data
+    found = _entries(source)
+    tests = [entry for entry in found if entry.split == "test"] or (found if test_data else [])
+    tested = {entry.path.resolve() for entry in tests}
+    entries = [entry for entry in (_entries(data) if test_data else found) if entry.split != "test"]
+    others = [entry for entry in entries if entry.path.resolve() not in tested]
+    if entries and not others:
+        raise InputError(source, _NOTHING_NEW)
+    training = read_npz(data) if _is_npz(data) else from_entries(data, others, read)
+    if test_data and _is_npz(test_data):
+        return training, read_npz(test_data)
+    return training, from_entries(source, tests, read) if tests else None
+
+
+def _is_npz(path: Path) -> bool:
+    return path.suffix.lower() == ".npz"
+
+
+def _entries(path: Path) -> list[Entry]:
+    return [] if _is_npz(path) else find_meshes(path)
 
 
 def divided(
@@ -108,7 +114,7 @@ def divided(
     if unknown := sorted(set(test.labels) - classes):
         raise InputError(test_data or data, f"has test classes with no training shape: {unknown}")
     if len(test.items) == len(training.items) and all(map(same, test.items, training.items)):
-        raise InputError(test_data or data, "is the training data; leave it out to hold shapes out")
+        raise InputError(test_data or data, _NOTHING_NEW)
     return training, test
 
 

@@ -4,6 +4,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+from meshwb.core.data.files import write_obj
 from meshwb.core.errors import InputError
 from meshwb.models import clouds, learning
 from meshwb.models.cards import read_card
@@ -13,6 +14,7 @@ from meshwb.models.loading import load_victim
 from meshwb.models.recipes import TrainSettings
 from meshwb.models.training import train
 from tests.plain.pairs import PAIRS, plain_twin
+from tests.toys import box
 
 EXTENTS = {"mast": (0.1, 0.1, 1), "pipe": (0.1, 1, 0.1), "slab": (1, 1, 0.1)}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -155,6 +157,18 @@ def test_bad_points_are_refused_with_the_cause(tmp_path, changes, cause):
 def test_testing_on_the_training_data_is_refused(tmp_path):
     with pytest.raises(InputError, match="is the training data"):
         sets(settings_for(tmp_path, test_data=tmp_path / "shapes.npz"))
+
+
+def test_files_that_are_tested_on_are_not_trained_on(tmp_path):
+    for split, count in (("train", 3), ("val", 2)):
+        for label, extents in EXTENTS.items():
+            for number in range(count):
+                write_obj(tmp_path / split / label / f"{split}{number}.obj", box(*extents))
+    training, test = sets(TrainSettings(data=tmp_path, test_data=tmp_path / "val", points=32))
+    assert (len(training.names), len(test.names)) == (9, 6)
+    assert all(name.startswith("train") for name in training.names)
+    with pytest.raises(InputError, match="is the training data"):
+        sets(TrainSettings(data=tmp_path / "train", test_data=tmp_path, points=32))
 
 
 def test_a_checkpoint_of_the_first_format_still_names_the_same_run(tmp_path):
