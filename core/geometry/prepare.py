@@ -20,7 +20,8 @@ def prepare(mesh: Mesh, settings: PrepareSettings) -> Prepared:
     changes = [str(repair) for repair in repairs]
     filled, holes = fill_holes(tidied)
     if holes:
-        changes.append(f"filled {counted(holes, 'small hole', 'small holes')}")
+        filled, turns = tidy(filled)  # Only now is it sure to have an inside.
+        changes += [f"filled {counted(holes, 'small hole', 'small holes')}", *map(str, turns)]
     if settings.remesh == "always":
         return _remeshed(filled, settings.faces, changes, "as asked")
 

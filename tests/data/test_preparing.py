@@ -86,6 +86,16 @@ def test_each_part_is_turned_outward_and_a_cavity_inward():
     assert prepared(joined(HOLLOW, inverted(apart))).mesh.digest == joined(HOLLOW, apart).digest
 
 
+def test_an_inside_out_mesh_with_many_holes_on_one_side_ends_outward():
+    fine = ball(4)
+    directions = [(x, y, 1.5) for x in (-1, 0, 1) for y in (-1, 0, 1)]
+    spots = directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    kept = np.linalg.norm(fine.face_centres[:, None] - spots, axis=2).min(axis=1) > 0.19
+    result = prepared(inverted(_with_faces(fine, fine.faces[kept])))
+    assert "filled 9 small holes" in result.changes and not result.remeshed
+    assert_sound(result.mesh)
+
+
 def test_small_holes_are_filled():
     result = prepared(_with_faces(BALL, BALL.faces[1:-1]))
     assert result.changes == ("filled 2 small holes",)
