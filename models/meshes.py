@@ -10,6 +10,7 @@ from statistics import median_low
 from typing import NoReturn
 
 import torch
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from meshwb.core.data.files import read_mesh
@@ -117,13 +118,13 @@ def augmented(meshes: MeshBatch, noise: float, turn: str = "none") -> MeshBatch:
 
 
 def _turns(count: int, upright: bool) -> Tensor:
-    """(count, 3, 3) uniformly random rotations, from unit quaternions."""
+    """(count, 3, 3) uniformly random rotations of rows, about z alone if `upright`."""
     quaternions = torch.randn(count, 4)
     if upright:
         quaternions[:, 1:3] = 0
-    real, axis = (quaternions / quaternions.norm(dim=1, keepdim=True)).split([1, 3], dim=1)
-    skew = torch.linalg.cross(axis[:, None].expand(-1, 3, 3), torch.eye(3).expand(count, 3, 3))
-    return torch.eye(3).add(real[..., None] * skew + skew @ skew, alpha=2)
+    return torch.from_numpy(
+        Rotation.from_quat(quaternions.numpy(), scalar_first=True).as_matrix()
+    ).mT
 
 
 def _by_pose(shapes: Shapes[Mesh]) -> tuple[Shapes[Mesh], Shapes[Mesh] | None]:

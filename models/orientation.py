@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshwb.core.victims.points import Axes
+from meshwb.core.victims.axes import Axes
 from meshwb.models.loading import Loaded
 from meshwb.models.scoring import log_probabilities
 

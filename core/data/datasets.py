@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from meshwb.core.data import limits
-from meshwb.core.data.files import MESH_SUFFIXES
+from meshwb.core.data.files import MESH_SUFFIXES, NO_MESH_FILE
 from meshwb.core.data.source import blaming
 from meshwb.core.errors import InputError
 
@@ -48,7 +48,7 @@ def find_meshes(path: Path) -> list[Entry]:
     with blaming(path):
         if path.is_file():
             if not is_mesh_name(path.name):
-                raise InputError(path, f"not a mesh file: those end in {', '.join(MESH_SUFFIXES)}")
+                raise InputError(path, NO_MESH_FILE)
             return with_unique_names([file_entry(path)])
         found = list(walk(path, MESH_SUFFIXES))
         above = _folders_above(path.resolve(), flat=not any(folders for folders, _ in found))

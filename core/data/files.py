@@ -17,6 +17,7 @@ READERS = {
     ".glb": glb.read,
 }
 MESH_SUFFIXES = tuple(READERS)
+NO_MESH_FILE = f"not a mesh file: those end in {', '.join(MESH_SUFFIXES)}"
 _PRINT_WRITERS = {".stl": stl.write, ".3mf": threemf.write}
 _ROWS_A_WRITE = 65_536
 
@@ -30,7 +31,7 @@ def read_mesh(path: Path) -> Mesh:
     reader = READERS.get(path.suffix.lower())
     with blaming(path):
         if reader is None:
-            raise InputError(path, f"not a mesh file: those end in {', '.join(MESH_SUFFIXES)}")
+            raise InputError(path, NO_MESH_FILE)
         return reader(read_bytes(path, limits.MESH_FILE_BYTES))
 
 

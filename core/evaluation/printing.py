@@ -52,7 +52,7 @@ def wall_thickness(mesh: Mesh, places: Floats, faces: Indices) -> Floats:
     """
     centre, scale = mesh.ball[0], _RADIUS / mesh.ball[1]
     large = mesh.moved_to((mesh.vertices - centre) * scale)
-    inward = -large.area_vectors[faces] / large.face_areas[faces, None]
+    inward = -large.normals[faces]
     first, second = large.vertices[large.faces[faces, :2].T]
     along = (second - first) / np.linalg.norm(second - first, axis=1, keepdims=True)
     across = np.cross(inward, along)

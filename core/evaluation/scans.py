@@ -125,7 +125,7 @@ def align_scan(path: Path, printed: Mesh) -> AlignedScan:
         coverage=covered.mean(),
         strays=1 - kept.mean(),
     )
-    heights = np.copysign(distances, np.vecdot(points - feet, surface.normals[faces]))
+    heights = np.copysign(distances, np.vecdot(points - feet, surface.mesh.normals[faces]))
     corners, weights = printed.faces[faces[kept]].ravel(), weights[kept]
     total, share = (
         np.bincount(corners, values.ravel(), len(printed.vertices))

@@ -53,8 +53,7 @@ class Tangles:
     @classmethod
     def of(cls, mesh: Mesh) -> "Tangles":
         neighbours = mesh.edges.hinges // 3
-        normals = mesh.area_vectors / (mesh.face_areas[:, None] + 1e-200)
-        folded = neighbours[np.vecdot(*normals[neighbours.T]) < -1 + 1e-9]
+        folded = neighbours[np.vecdot(*mesh.normals[neighbours.T]) < -1 + 1e-9]
         return cls(crossing_pairs(mesh), folded, np.flatnonzero(without_area(mesh)))
 
     @property

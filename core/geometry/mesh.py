@@ -77,6 +77,11 @@ class Mesh:
         """(F,)"""
         return np.asarray(np.linalg.norm(self.area_vectors, axis=1))
 
+    @cached_property
+    def normals(self) -> Floats:
+        """(F, 3) of unit length, or zero for a face with no area."""
+        return self.area_vectors / np.maximum(self.face_areas, 1e-300)[:, None]
+
     @property
     def face_centres(self) -> Floats:
         """(F, 3)"""

@@ -66,12 +66,11 @@ class Surface:
 
     def __init__(self, mesh: Mesh) -> None:
         self.mesh, self._tree = mesh, FaceTree.of(mesh)
-        self.normals = mesh.area_vectors / np.maximum(mesh.face_areas, 1e-300)[:, None]
         _, faces, samples = igl.random_points_on_mesh(SAMPLES, mesh.vertices, mesh.faces, 0)
         self.samples: Floats = samples
         """(SAMPLES, 3) even by area."""
         self._radius = math.sqrt(np.vecdot(samples, samples).mean())
-        self._sample_normals = self.normals[faces]
+        self._sample_normals = mesh.normals[faces]
         held = np.full((CELLS, CELLS, CELLS), -1)
         held.flat[_cell(samples)] = np.arange(SAMPLES)
         nearest = distance_transform_edt(held < 0, return_distances=False, return_indices=True)
@@ -102,7 +101,7 @@ class Surface:
 
     def _exactly(self, points: Floats) -> tuple[Floats, Floats]:
         feet, faces, _ = self.feet(points)
-        return feet, _away(points - feet, self.normals[faces], near=1e-6)
+        return feet, _away(points - feet, self.mesh.normals[faces], near=1e-6)
 
     def _starts(self) -> Poses:
         """Any turn. The smaller a part of the surface the cloud is, the farther out it may lie."""
@@ -148,10 +147,8 @@ class Surface:
         weights = 1 / (1 + (distances / spread) ** 2)
         weighted = (slopes * (weights / weights.sum(axis=1, keepdims=True))[..., None]).mT
         damping = DAMPING * np.minimum(10 * spread, 1)[..., None] * np.eye(7)
-        step = -np.linalg.solve(weighted @ slopes + damping, weighted @ distances[..., None])[
-            ..., 0
-        ]
-        moved = poses.stepped(step)
+        steps = -np.linalg.solve(weighted @ slopes + damping, weighted @ distances[..., None])
+        moved = poses.stepped(steps[..., 0])
         return replace(moved, scales=moved.scales.clip(*np.multiply(SCALES, self._radius)))
 
 

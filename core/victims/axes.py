@@ -6,6 +6,9 @@ import numpy as np
 
 from meshwb.core.geometry.mesh import Floats
 
+Axes = tuple[int, int, int]
+"""The mesh axis that feeds each network axis: 1, 2, 3 for x, y, z, negative where reversed."""
+
 
 def axes_matrix(axes: Sequence[int]) -> Floats:
     """(3, 3) such that `points @ matrix` has in column k the axis that `axes[k]` names."""

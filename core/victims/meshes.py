@@ -15,8 +15,7 @@ from meshwb.core.geometry.preparation import LEAST_FACES, MOST_FACES, PrepareSet
 from meshwb.core.geometry.prepare import prepare
 from meshwb.core.geometry.topology import topology_faults
 from meshwb.core.streams import Streams
-from meshwb.core.victims.axes import axes_matrix
-from meshwb.core.victims.points import Axes
+from meshwb.core.victims.axes import Axes, axes_matrix
 
 LATITUDE = 5
 """A mesh with this many times more or fewer faces than the training meshes goes in unchanged."""

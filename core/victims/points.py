@@ -12,11 +12,10 @@ from meshwb.core.geometry.batch import MeshBatch
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.sampling import sample_points
 from meshwb.core.streams import Streams
+from meshwb.core.victims.axes import Axes
 
 Normalisation = Literal["ball", "cube"]
 """Subtract the mean, then divide by the largest norm (ball) or the largest coordinate (cube)."""
-Axes = tuple[int, int, int]
-"""The mesh axis that feeds each network axis: 1, 2, 3 for x, y, z, negative where reversed."""
 
 
 class PointNetwork(Protocol):

@@ -36,7 +36,7 @@ def surface_points(mesh: Mesh, count: int, rng: np.random.Generator) -> tuple[Fl
     """Random points (count, 3), and their unit normals (count, 3)."""
     seed = int(rng.integers(2**31))
     _, faces, points = igl.random_points_on_mesh(count, mesh.vertices, mesh.faces, seed)
-    return points, mesh.area_vectors[faces] / mesh.face_areas[faces, None]
+    return points, mesh.normals[faces]
 
 
 def damaged(points: Floats, rng: np.random.Generator) -> Floats:

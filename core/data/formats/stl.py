@@ -34,7 +34,7 @@ def read(data: bytes) -> Mesh:
 def write(mesh: Mesh) -> bytes:
     """Binary. The format has no unit, and slicers take it for millimetres."""
     facets = np.zeros(len(mesh.faces), _FACET)
-    facets["normal"] = mesh.area_vectors / np.maximum(mesh.face_areas, 1e-300)[:, None]
+    facets["normal"] = mesh.normals
     facets["corners"] = mesh.vertices[mesh.faces]
     header = b"meshwb, in millimetres".ljust(80) + len(facets).to_bytes(4, "little")
     return header + facets.tobytes()
