@@ -12,9 +12,12 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeIn
 from safetensors import SafetensorError, safe_open
 
 from meshwb.core.attacks.recipes import VictimKind
+from meshwb.core.data.names import suggestion
+from meshwb.core.data.source import existing_file
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.geometry.preparation import LEAST_FACES, MOST_FACES, UpAxis, from_z_up
+from meshwb.core.victims.axes import Axes
 from meshwb.models.layouts import ON_MESHES, ON_POINTS, Architecture, recognise
 
 FORMAT = 1
@@ -42,7 +45,7 @@ def _distinct_names(classes: tuple[str, ...]) -> tuple[str, ...]:
     return classes
 
 
-def _each_axis_once(axes: tuple[int, int, int]) -> tuple[int, int, int]:
+def _each_axis_once(axes: Axes) -> Axes:
     if sorted(map(abs, axes)) != [1, 2, 3]:
         raise ValueError("must hold each of 1, 2 and 3 once, with either sign")
     return axes
@@ -75,7 +78,7 @@ class Card(BaseModel):
     """The last two are a user's own code, with and without a gradient."""
     classes: Annotated[tuple[str, ...], Field(min_length=2), AfterValidator(_distinct_names)]
     points: int = Field(default=1024, ge=1, le=MOST_POINTS)
-    axes: Annotated[tuple[int, int, int], AfterValidator(_each_axis_once)] = (1, 2, 3)
+    axes: Annotated[Axes, AfterValidator(_each_axis_once)] = (1, 2, 3)
     """The axis of a z-up mesh that feeds each input: 1, 2, 3 for x, y, z, negative if reversed."""
     normalisation: Literal["ball", "cube"] = "ball"
     neighbours: int = Field(default=20, ge=1, le=256)
@@ -146,7 +149,7 @@ class Card(BaseModel):
         return {"meshwb": self.model_dump_json(exclude={"name"})}
 
 
-def make_card(source: Path | str, **fields: Any) -> Card:
+def make_card(source: Path | str, /, **fields: Any) -> Card:
     """A card from fields that came from `source` or from the user, and so may be wrong."""
     try:
         return Card(**fields)
@@ -156,7 +159,7 @@ def make_card(source: Path | str, **fields: Any) -> Card:
         raise InputError(source, f"bad {first['loc'][0]}: {cause}") from None
 
 
-def axes_for(up: UpAxis) -> tuple[int, int, int]:
+def axes_for(up: UpAxis) -> Axes:
     """The `axes` that turn a z-up mesh so that `up` points up."""
     x, y, z = from_z_up(Mesh(np.array([[1.0, 2, 3]]), np.empty((0, 3), np.int64)), up).vertices[0]
     return int(x), int(y), int(z)
@@ -244,7 +247,7 @@ def find_model(
     matches = [file for name, file in known.items() if name.casefold() == name_or_path.casefold()]
     if name_or_path in known or len(matches) == 1:
         return known.get(name_or_path) or matches[0]
-    if (path := Path(name_or_path).expanduser()).is_file():
-        return path.absolute()
-    names = ", ".join(sorted(known))
-    raise InputError(name_or_path, f"is neither a file nor one of the models ({names})")
+    if path := existing_file(name_or_path):
+        return path
+    hint = suggestion(name_or_path, sorted(known, key=len))
+    raise InputError(name_or_path, f"is neither a file nor one of the models; {hint}")

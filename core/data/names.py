@@ -14,8 +14,10 @@ MOST_LISTED = 12
 
 def suggestion(name: str, known: Collection[str]) -> str:
     """The end of a message about a name that is not among those known."""
-    if near := difflib.get_close_matches(name.casefold(), known, 1):
-        return f"did you mean {near[0]}?"
+    typed, by_key = name.casefold(), {one.casefold(): one for one in known}
+    completed = sorted((key for key in by_key if key.startswith(f"{typed}-")), key=len)
+    if near := completed or difflib.get_close_matches(typed, by_key, 1):
+        return f"did you mean {by_key[near[0]]}?"
     listed = ", ".join(list(known)[:MOST_LISTED])
     return f"choose from {listed}{', ...' if len(known) > MOST_LISTED else ''}"
 

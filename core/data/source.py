@@ -4,7 +4,7 @@ import json
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from meshwb.core.data.limits import check_limit
@@ -29,6 +29,14 @@ def blaming(source: Path | str) -> Iterator[None]:
 def expand_home(path: Path | str) -> Path:
     """`Path.expanduser`, but a name such as `~x.obj`, which is no user's home, stays as it is."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def existing_file(typed: Path | str) -> Path | None:
+    """The absolute path of the file that a user means, if there is one."""
+    with suppress(OSError, RuntimeError):  # A name that is too long, or ~ of an unknown user.
+        if (path := Path(typed).expanduser()).is_file():
+            return path.absolute()
+    return None
 
 
 def read_bytes(path: Path, limit: int) -> bytes:

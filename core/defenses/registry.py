@@ -1,7 +1,6 @@
 """The defences on offer, and the text that chooses one. Importing this does not import torch."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, ClassVar
 
@@ -9,13 +8,13 @@ from pydantic import AfterValidator, Field, ValidationError
 
 from meshwb.core.attacks.recipes import Settings
 from meshwb.core.data.names import suggestion
+from meshwb.core.data.source import existing_file
 from meshwb.core.errors import InputError
 
 
 def _existing(path: Path) -> Path:
-    with suppress(OSError, RuntimeError):  # A name that is too long, or ~ of an unknown user.
-        if path.expanduser().is_file():
-            return path.expanduser().absolute()
+    if found := existing_file(path):
+        return found
     raise ValueError(f"should be a file, which {path} is not")
 
 

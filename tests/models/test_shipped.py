@@ -35,10 +35,13 @@ def test_the_cards_are_complete_and_the_weights_small():
     assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 40e6
 
 
-def test_a_name_is_found_in_any_letter_case_and_a_wrong_one_lists_the_models():
+def test_a_name_is_found_in_any_letter_case_and_a_wrong_one_gets_a_suggestion():
     assert find_model("PointNet-ModelNet40") == SHIPPED / "pointnet-modelnet40.safetensors"
-    with pytest.raises(InputError, match=r"pointnet: .*pointnet-modelnet40"):
+    with pytest.raises(InputError, match=r"pointnet: .*did you mean pointnet-modelnet40\?"):
         find_model("pointnet")
+    for name in ("~nobody-here/model.safetensors", "x" * 300):
+        with pytest.raises(InputError, match="neither a file nor one of the models"):
+            find_model(name)
 
 
 @pytest.mark.parametrize("name", NAMES)
