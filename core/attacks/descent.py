@@ -59,6 +59,7 @@ class Descent:
         self._deficits = angle_deficits(task.batch)
         self._pull = torch.zeros_like(vertices)
         self._share = vertices.new_full((len(vertices),), FIRST_SIZE)
+        self._budgets = vertices.new_tensor(self.budgets)
         self._taken = 0
 
     def step(self, guide: Guide, confidence: float) -> None:
@@ -81,7 +82,7 @@ class Descent:
         gain *= max(1, UNHURRIED / self.settings.steps)
         shortfall = ((confidence - margins.mean(1)) / 2).clamp(-1, 1).nan_to_num(0)
         self._share = (self._share * (gain * shortfall).exp()).clamp_max(1)
-        size = self._share * self._share.new_tensor(self.budgets)
+        size = self._share * self._budgets
         self.shifts = size[:, None, None] * self._pull / _sizes(self._pull)
         if self._taken % REPORT_EVERY == 0 or self._taken == self.settings.steps:
             self._report(odds, margins, size)

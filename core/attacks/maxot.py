@@ -72,14 +72,15 @@ class Search:
         worst = self.settings.worst
         if self.uses >= worst * self.settings.lifetime:
             self._restart(victim, meshes.moved_to(meshes.vertices.detach()), streams)
-        slots = [(self.uses + i) % worst for i in range(draws)]
+        slots = torch.arange(self.uses, self.uses + draws, device=self.held.device) % worst
         self.uses += draws
         return self._probe(victim, meshes, streams, slots)
 
     def _restart(self, victim: Transformed, meshes: MeshBatch, streams: Streams) -> None:
         """With ascent steps, one start at a time, so that each learns from the ascents before."""
-        every, steps = list(range(self.settings.worst)), self.settings.ascent_steps
-        for slots in [[slot] for slot in every] if steps else [every]:
+        every = torch.arange(self.settings.worst, device=self.held.device)
+        steps = self.settings.ascent_steps
+        for slots in every.split(1) if steps else [every]:
             self.held[:, slots] = self._starts(streams, len(slots))
             for _ in range(steps):
                 still = meshes.moved_to(meshes.vertices.detach().requires_grad_())
@@ -98,7 +99,7 @@ class Search:
         return promising(self.space, self.seen[..., :-1], self.seen[..., -1], candidates, count)
 
     def _probe(
-        self, victim: Transformed, meshes: MeshBatch, streams: Streams, slots: list[int]
+        self, victim: Transformed, meshes: MeshBatch, streams: Streams, slots: Tensor
     ) -> Tensor:
         """Logits (B, slots, C) whose backward pass, whoever runs it, moves those slots uphill."""
         # Autograd visits only what lies on the way to the vertices, so the places are tied to them.

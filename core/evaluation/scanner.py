@@ -69,12 +69,11 @@ class Scanner:
         """Each draw's seen places in turn, and from where (B, draws points, 3) they were seen."""
         eyes, tried = self._eyes(streams, draws), CANDIDATES * points
         sites = draw_sites(staged, streams, draws * tried)
-        counts = staged.topology.face_mask.count_nonzero(dim=1).tolist()
-        faces = staged.topology.faces.mT.cpu().numpy()
+        faces, counts, _ = staged.topology.on_host
         found = each(
             partial(self._choose, points),
             staged.unpadded(),
-            [np.ascontiguousarray(row[:count]) for row, count in zip(faces, counts, strict=True)],
+            [row[:, :count].T.copy() for row, count in zip(faces, counts, strict=True)],
             _on_host(sites.on(staged)).reshape(-1, draws, tried, 3),
             sites.faces.cpu().numpy().reshape(-1, draws, tried),
             _on_host(eyes),

@@ -48,6 +48,14 @@ class Topology:
     def __getitem__(self, rows: list[int]) -> "Topology":
         return Topology(*(getattr(self, field.name)[rows] for field in fields(self)))
 
+    @cached_property
+    def on_host(self) -> tuple[Indices, Indices, Indices]:
+        """`faces`, and each mesh's count (B,) of faces and of vertices. It waits only once."""
+        face_counts, vertex_counts = (
+            mask.count_nonzero(dim=1).cpu().numpy() for mask in (self.face_mask, self.vertex_mask)
+        )
+        return self.faces.cpu().contiguous().numpy(), face_counts, vertex_counts
+
 
 @dataclass(frozen=True, eq=False)
 class MeshBatch:
@@ -105,11 +113,15 @@ class MeshBatch:
 
     def unpadded(self) -> list[Floats]:
         """Each mesh's own vertices (V, 3), on the host, where nothing can use a NaN."""
-        counts = self.topology.vertex_mask.count_nonzero(dim=1).tolist()
+        *_, counts = self.topology.on_host
+        return [row[:count] for row, count in zip(self._on_host, counts, strict=True)]
+
+    @cached_property
+    def _on_host(self) -> Floats:
         rows = self.vertices.detach().cpu().double().contiguous().numpy()
         if not np.isfinite(rows).all():
             raise MeshwbError("the attack's loss became NaN")
-        return [row[:count] for row, count in zip(rows, counts, strict=True)]
+        return rows
 
     @cached_property
     def corners(self) -> Tensor:
@@ -194,7 +206,8 @@ def stacked(
         if repeat and len(array):
             row[len(array) :] = array[0]
     tensor = torch.from_numpy(padded)
-    return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
+    dtype = like.dtype if tensor.is_floating_point() else tensor.dtype
+    return tensor.to(dtype).to(like.device, non_blocking=True)
 
 
 def _hinge_vertices(mesh: Mesh) -> Indices:

@@ -53,8 +53,12 @@ class Elastic:
 
     def shifts(self, pulls: Tensor) -> Tensor:
         """(B, V, 3) -> (B, V, 3), zero on padding."""
-        rows = zip(self._factors, pulls.cpu().double().numpy(), self._sizes, strict=True)
-        solved = [factor.solve(pull[:size].ravel()).reshape(-1, 3) for factor, pull, size in rows]
+        solved = each(
+            lambda factor, pull, size: factor.solve(pull[:size].ravel()).reshape(-1, 3),
+            self._factors,
+            pulls.cpu().double().numpy(),
+            self._sizes,
+        )
         return stacked(solved, pulls, pulls.shape[1], repeat=False)
 
 

@@ -21,13 +21,9 @@ JUMP = 0.01
 
 def draw_walks(meshes: MeshBatch, streams: Streams, count: int, length: int) -> Tensor:
     """(B, count, length) the vertices of each walk, which faces and streams alone decide."""
-    topology = meshes.topology
-    walks = _walk_all(
-        topology.faces.cpu().contiguous().numpy(),
-        topology.face_mask.count_nonzero(dim=1).cpu().numpy(),
-        streams.uniform(count, length).cpu().numpy(),
-    )
-    return torch.from_numpy(walks).to(topology.faces.device)
+    faces, face_counts, _ = meshes.topology.on_host
+    walks = _walk_all(faces, face_counts, streams.uniform(count, length).cpu().numpy())
+    return torch.from_numpy(walks).to(meshes.vertices.device, non_blocking=True)
 
 
 def visit_counts(walks: Tensor, vertices: Tensor) -> Tensor:
