@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import igl
 import numpy as np
 from torch import Tensor
 
 from meshwb.core.geometry.batch import MeshBatch, dot, stacked
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
 from meshwb.core.geometry.sampling import Sites
+from meshwb.core.geometry.tree import FaceTree
+from meshwb.core.parallel import each
 
 _LONGEST = 0.1
 """A longer strut, in the unit ball, is slack until it is this short."""
 _SHORTEST = 0.004
 """A shorter strut is measured in this length, or it would outweigh all the others."""
 _OFFSET = 1e-5
-"""Rays start this far off their own face, since libigl casts them in float32."""
+"""A strut is at least this long, and so does not end on its own face."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Struts:
     def of(cls, meshes: Sequence[Mesh], batch: MeshBatch) -> "Struts":
         faces, weights, found = (
             stacked(column, batch.vertices, batch.topology.faces.shape[2], repeat=False)
-            for column in zip(*map(_cast, meshes), strict=True)
+            for column in zip(*each(_cast, meshes), strict=True)
         )
         ends = Sites(faces, weights.mT.contiguous())
         whole = _lengths(ends, batch)
@@ -54,17 +55,6 @@ def _lengths(ends: Sites, meshes: MeshBatch) -> Tensor:
 
 def _cast(mesh: Mesh) -> tuple[Indices, Floats, Floats]:
     """Each strut's far face (F,), barycentric weights there (F, 3) and 1 (F,) if it has one."""
-    tree = igl.AABB()
-    tree.init(mesh.vertices, mesh.faces)
-    centres = mesh.face_centres
     normals = mesh.area_vectors / np.maximum(mesh.face_areas, 1e-300)[:, None]
-    faces, weights = np.zeros(len(centres), np.int64), np.zeros_like(centres)
-    lengths = np.full(len(centres), np.inf)
-    for sign in (1, -1):
-        hit, distance, uv = tree.intersect_ray_first(
-            mesh.vertices, mesh.faces, centres + sign * _OFFSET * normals, sign * normals
-        )
-        nearer = (hit >= 0) & (distance < lengths)
-        faces[nearer], lengths[nearer] = hit[nearer], distance[nearer]
-        weights[nearer] = np.column_stack([1 - uv[nearer].sum(axis=1), uv[nearer]])
-    return faces, weights, np.isfinite(lengths).astype(float)
+    faces, weights = FaceTree.of(mesh).met(mesh.vertices, mesh.face_centres, normals, _OFFSET)
+    return faces, weights, weights.any(axis=1).astype(float)

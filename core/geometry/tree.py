@@ -1,6 +1,6 @@
-"""A tree of boxes round the faces of a moving mesh, to find closest points.
+"""A tree of boxes round the faces of a moving mesh, to find closest points and to cast rays.
 
-libigl finds them too, and the judge asks it. An attack asks dozens of times a mesh and
+libigl does both too, and the judge asks it. An attack asks dozens of times a mesh and
 for hundreds of meshes at once, while libigl rebuilds its tree on each call and holds the GIL. This
 tree is ordered once and only refitted, and its queries run on many threads.
 
@@ -14,9 +14,11 @@ import numpy as np
 
 from meshwb.core.compiled import compiled
 from meshwb.core.geometry.mesh import Floats, Indices, Mesh
-from meshwb.core.geometry.vectors import Vector, dot, minus, row, triangle
+from meshwb.core.geometry.vectors import Vector, cross, dot, minus, row, triangle
 
 _STACK = 64
+_SEAM = 1e-9
+"""Faces and boxes are this much wider to a line, so that none slips between two of them."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,16 @@ class FaceTree:
     def closest(self, vertices: Floats, points: Floats) -> tuple[Indices, Floats]:
         """The face (N,) and barycentric weights (N, 3) of the place nearest to each point."""
         found, weights = _closest(vertices, self.faces[self.order], points)
+        return self.order[found], weights
+
+    def met(
+        self, vertices: Floats, points: Floats, directions: Floats, least: float
+    ) -> tuple[Indices, Floats]:
+        """The nearest face (N,) on the line through each point, either way, and the weights there.
+
+        Places nearer than `least` do not count. Where a line meets none, its weights are all 0.
+        """
+        found, weights = _met(vertices, self.faces[self.order], points, directions, least)
         return self.order[found], weights
 
 
@@ -92,6 +104,49 @@ def _closest(vertices: Floats, faces: Indices, points: Floats) -> tuple[Indices,
                     best, found[i] = squared, node - leaves
                     weights[i, 0], weights[i, 1], weights[i, 2] = 1 - s - t, s, t
     return found, weights
+
+
+@compiled
+def _met(
+    vertices: Floats, faces: Indices, points: Floats, directions: Floats, least: float
+) -> tuple[Indices, Floats]:
+    boxes = _boxes(vertices, faces)
+    leaves = len(boxes) // 2
+    found, weights = np.zeros(len(points), np.int64), np.zeros((len(points), 3))
+    nodes = np.empty(_STACK, np.int64)
+    for i in range(len(points)):
+        point, along, best = row(points, i), row(directions, i), np.inf
+        nodes[0], depth = 1, 1
+        while depth:
+            depth -= 1
+            node = nodes[depth]
+            if not _enters(boxes, node, point, along, best):
+                continue
+            if node < leaves:
+                nodes[depth], nodes[depth + 1] = 2 * node, 2 * node + 1
+                depth += 2
+            elif node - leaves < len(faces):  # By Möller and Trumbore's test (1997).
+                a, b, c = triangle(vertices, faces, node - leaves)
+                u, v, offset = minus(b, a), minus(c, a), minus(point, a)
+                p, q = cross(along, v), cross(offset, u)
+                scale = 1 / dot(p, u)
+                s, t, gap = scale * dot(p, offset), scale * dot(q, along), abs(scale * dot(q, v))
+                if s >= -_SEAM and t >= -_SEAM and s + t <= 1 + _SEAM and least < gap < best:
+                    best, found[i] = gap, node - leaves
+                    weights[i, 0], weights[i, 1], weights[i, 2] = 1 - s - t, s, t
+    return found, weights
+
+
+@compiled
+def _enters(boxes: Floats, node: int, point: Vector, along: Vector, reach: float) -> bool:
+    """Whether a line is in a node's box anywhere within `reach` of its point."""
+    first, last = -reach, reach
+    for axis in range(3):
+        scale = 1 / along[axis]
+        low = (boxes[node, axis] - _SEAM - point[axis]) * scale
+        high = (boxes[node, axis + 3] + _SEAM - point[axis]) * scale
+        first, last = max(first, low if scale > 0 else high), min(last, high if scale > 0 else low)
+    return first <= last and first < np.inf and last > -np.inf
 
 
 @compiled

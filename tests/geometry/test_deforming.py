@@ -29,6 +29,23 @@ def test_closest_points_are_libigls_after_the_mesh_has_moved(mesh):
     np.testing.assert_allclose(((feet - points) ** 2).sum(axis=1), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("mesh", [torus(), box(1, 2, 0.3), TRIANGLE])
+def test_lines_meet_a_mesh_where_libigls_rays_do(mesh):
+    points, directions = np.random.default_rng(1).normal(0, 0.5, (2, 500, 3))
+    directions[:60] = np.tile([*np.eye(3), *-np.eye(3)], (10, 1))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    faces, weights = FaceTree.of(mesh).met(mesh.vertices, points, directions, 0.0)
+    ends = np.einsum("nk,nkx->nx", weights, mesh.vertices[mesh.faces[faces]])
+    found = np.where(weights.any(axis=1), np.linalg.norm(ends - points, axis=1), np.nan)
+    (tree := igl.AABB()).init(mesh.vertices, mesh.faces)
+    rays = (
+        tree.intersect_ray_first(mesh.vertices, mesh.faces, points, way * directions)
+        for way in (1, -1)
+    )
+    np.testing.assert_allclose(found, np.fmin(*(lengths for _, lengths, _ in rays)), atol=1e-4)
+    assert 20 < np.isnan(found).sum() < 480
+
+
 def test_the_differentiable_chamfer_is_near_the_judges():
     clean, moved = sphere(3), sphere(3, (1.2, 1, 0.9))
     first, second, trees = batch(clean), batch(moved), [FaceTree.of(clean)]
