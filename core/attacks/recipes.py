@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -10,24 +10,13 @@ from meshwb.core.errors import InputError
 
 VictimKind = Literal["points", "mesh"]
 DEFAULT_PRESET = "default"
-
-
-@dataclass(frozen=True)
-class Caps:
-    """Limits on a result's distortion, with the clean mesh in the unit ball."""
-
-    l2: float | None = None
-    chamfer: float | None = None
+_INPUTS = {"points": "point clouds", "mesh": "whole meshes"}
 
 
 class Settings(BaseModel):
     """Base of every recipe's settings. Flags, forms, provenance and docs are made from them."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    def distortion_caps(self) -> Caps:
-        """What `run_attack` holds the result to, whatever the attack proposes."""
-        return Caps()
 
 
 @dataclass(frozen=True)
@@ -75,9 +64,11 @@ class Attack:
         """Whether it follows the victim's gradient on a mesh, which is what `--robust` steers."""
         return self.knowledge == "white-box" and not self.moves_points
 
-    def check_victim(self, name: str, kind: VictimKind, differentiable: bool) -> None:
+    def check_victim(self, attack: str, name: str, kind: VictimKind, differentiable: bool) -> None:
+        """Refuse a victim of this `name` that this attack, called `attack`, cannot work on."""
         if kind not in self.victims:
-            raise InputError(name, "is not a kind of victim that this attack works on")
+            wanted = " or ".join(_INPUTS[other] for other in self.victims)
+            raise InputError(name, f"takes {_INPUTS[kind]}, and {attack} works only on {wanted}")
         if self.knowledge == "white-box" and not differentiable:
             raise InputError(
                 name,
@@ -86,9 +77,22 @@ class Attack:
             )
 
 
-class CappedSettings(Settings):
-    """A recipe with these settings has its result shrunk, if need be, to within the cap."""
+@dataclass(frozen=True)
+class Caps:
+    """Limits on a result's distortion, with the clean mesh in the unit ball."""
 
+    l2: float | None = None
+    chamfer: float | None = None
+
+
+@runtime_checkable
+class Capped(Protocol):
+    """A recipe with such settings has its result shrunk, if need be, to within their caps."""
+
+    def distortion_caps(self) -> Caps: ...
+
+
+class CappedSettings(Settings):
     max_chamfer: float | None = Field(
         default=None,
         ge=0,

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from meshwb.core.attacks.budget import shrunk, untangled_within
-from meshwb.core.attacks.recipes import Caps, Recipe, Settings
+from meshwb.core.attacks.recipes import Capped, Caps, Recipe, Settings
 from meshwb.core.attacks.settings.robust import RobustSettings
 from meshwb.core.attacks.task import AttackFunction, Task
 from meshwb.core.attacks.types import Case, Listener, Proposal
@@ -46,6 +46,7 @@ def run_attack(
     # An attack that has an imitator is handed the victim's answers and nothing else.
     task = Task.of(BlackBox(victim) if imitator else victim, small, listener, imitator)
     task = task.under(robust) if robust else task
+    caps = settings.distortion_caps() if isinstance(settings, Capped) else Caps()
     proposals: list[Proposal] = []
     for case, used, clean, proposal in zip(
         cases, small, task.meshes, attack(task, settings), strict=True
@@ -53,7 +54,7 @@ def run_attack(
         proposal = _in_own_units(used.mesh, clean, proposal)
         if used is not case:
             proposal = _on_full_mesh(case.mesh, used.mesh, proposal)
-        capped = _within(settings.distortion_caps(), case.mesh, proposal.mesh)
+        capped = _within(caps, case.mesh, proposal.mesh)
         proposals.append(replace(proposal, mesh=capped, searched=task.searched(len(proposals))))
     return proposals
 
