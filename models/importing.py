@@ -13,6 +13,7 @@ from meshwb import sample_meshes
 from meshwb.core.data.datasets import find_meshes
 from meshwb.core.data.files import read_mesh
 from meshwb.core.data.names import class_index, find_class
+from meshwb.core.data.source import expand_home
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.core.seeds import derive_seed
@@ -152,7 +153,7 @@ def _with_statistics(
             "lacks the mean and deviation of its features: --set statistics=FILE names the pickle "
             "that its training left in the data's folder, such as mean_std_cache.p",
         )
-    return tensors if file is None else tensors | read_statistics(Path(file).expanduser())
+    return tensors if file is None else tensors | read_statistics(expand_home(file))
 
 
 def _usual_classes(source: Path, layout: Layout, tensors: Mapping[str, Tensor]) -> tuple[str, ...]:

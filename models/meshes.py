@@ -122,9 +122,8 @@ def _turns(count: int, upright: bool) -> Tensor:
     quaternions = torch.randn(count, 4)
     if upright:
         quaternions[:, 1:3] = 0
-    return torch.from_numpy(
-        Rotation.from_quat(quaternions.numpy(), scalar_first=True).as_matrix()
-    ).mT
+    turns = Rotation.from_quat(quaternions.numpy(), scalar_first=True)
+    return torch.from_numpy(turns.as_matrix()).mT
 
 
 def _by_pose(shapes: Shapes[Mesh]) -> tuple[Shapes[Mesh], Shapes[Mesh] | None]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from meshwb.core.data import limits
 from meshwb.core.data.datasets import Entry, is_mesh_name, with_unique_names
-from meshwb.core.data.source import blaming, decode, read_bytes
+from meshwb.core.data.source import blaming, decode, expand_home, read_bytes
 from meshwb.core.errors import MeshwbError
 
 _SEPARATORS = ",;\t|"
@@ -123,7 +123,7 @@ def _case(folder: Path, columns: list[str], line: int, cells: list[str]) -> Entr
         raise MeshwbError(f"a quotation mark is left open above line {line}")
     if "\n" in mesh:
         raise MeshwbError(f"line {line}: the file name {mesh!r} has a line break in it")
-    path = Path(folder, os.path.expanduser(mesh))  # noqa: PTH111 (Path's raises for "~x.obj")
+    path = folder / expand_home(mesh)
     if "\\" in mesh and not os.path.lexists(path):
         path = folder / mesh.replace("\\", "/")
     if "\0" in mesh or not (is_mesh_name(mesh) or (mesh and os.path.lexists(path))):

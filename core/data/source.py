@@ -4,7 +4,7 @@ import json
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from meshwb.core.data.limits import check_limit
@@ -33,10 +33,8 @@ def expand_home(path: Path | str) -> Path:
 
 def existing_file(typed: Path | str) -> Path | None:
     """The absolute path of the file that a user means, if there is one."""
-    with suppress(OSError, RuntimeError):  # A name that is too long, or ~ of an unknown user.
-        if (path := Path(typed).expanduser()).is_file():
-            return path.absolute()
-    return None
+    path = expand_home(typed)
+    return path.absolute() if os.path.isfile(path) else None  # noqa: PTH113 (never raises)
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
