@@ -50,15 +50,10 @@ class Schedule(Protocol):
 
 @contextmanager
 def own_state(device: torch.device, seed: int) -> Iterator[None]:
-    """To build and train a network in: torch is seeded, a GPU may round, and all is undone."""
-    precision = torch.get_float32_matmul_precision()
+    """To build and train a network in: torch is seeded, and that is undone afterwards."""
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
-        torch.set_float32_matmul_precision("high" if device.type == "cuda" else precision)
         torch.manual_seed(derive_seed(seed, "weights"))
-        try:
-            yield
-        finally:
-            torch.set_float32_matmul_precision(precision)
+        yield
 
 
 class Run:
