@@ -72,6 +72,7 @@ def cloud_lesson(
         clouds = clouds @ clouds.new_tensor(axes_matrix(card.axes))
 
     def lesson(rows: Tensor, progress: float) -> tuple[Tensor, Tensor]:
+        rows = rows.to(clouds.device, non_blocking=True)
         halvings = sum(progress < share for share in DOUBLINGS[settings.architecture])
         points = max(settings.points >> halvings, min(settings.points, FEWEST_POINTS))
         network.density = points / settings.points

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from meshwb.core.attacks.recipes import VictimKind
 from meshwb.core.errors import InputError, MeshwbError
-from meshwb.core.geometry.batch import MeshBatch
+from meshwb.core.geometry.batch import MeshBatch, stacked
 from meshwb.core.geometry.mesh import Indices, Mesh
 from meshwb.core.geometry.preparation import LEAST_FACES, MOST_FACES, PrepareSettings
 from meshwb.core.geometry.prepare import prepare
@@ -66,7 +66,7 @@ def as_seen(meshes: MeshBatch, axes: Axes = (1, 2, 3)) -> MeshBatch:
     reach = (centred.square().sum(2) * meshes.topology.vertex_mask).amax(1)
     vertices = centred * reach.rsqrt()[:, None, None]
     if axes != (1, 2, 3):
-        vertices = vertices @ vertices.new_tensor(axes_matrix(axes))
+        vertices = vertices @ stacked([axes_matrix(axes)], vertices)
     return meshes.moved_to(vertices)
 
 
