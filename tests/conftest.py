@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.devices.marks import CUDA
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
@@ -30,6 +32,23 @@ def _no_plugins_of_the_developer(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         yield
+
+
+@pytest.fixture(params=["cpu", "standin:0", CUDA])
+def device(request):
+    """The name of each device in turn. `tests/devices/marks.py` has ways to ask for fewer."""
+    if not request.param.startswith("standin"):
+        yield request.param
+        return
+    import torch
+
+    if torch.cuda.is_available():
+        pytest.skip("the stand-in cannot share a process with CUDA")
+    import tests.devices.stand_in  # noqa: F401
+
+    # Autograd has no thread for a device that came after its first backward pass.
+    with torch.autograd.set_multithreading_enabled(False):
+        yield request.param
 
 
 def pytest_runtest_setup(item):

@@ -1,0 +1,63 @@
+"""A step keeps a GPU busy: it waits only for work that the host must do, and starts few kernels."""
+
+import pytest
+
+from meshwb.core.attacks.registry import ATTACKS
+from meshwb.core.attacks.run import run_attack
+from meshwb.core.attacks.settings.robust import RobustSettings
+from tests.devices.marks import off_the_cpu
+from tests.devices.support import CASES, shipped, waits_in
+from tests.plain.pairs import scores_and_gradient, surface_clouds
+
+STEPS = 5
+"""Both attacks report once in so many steps, and `iso` finds its closest points again."""
+
+
+def attack(name, device, steps, robust=None):
+    """The default recipe with a listener, as the queue runs it, ready to be called."""
+    recipe, victim, imitator = ATTACKS[name].presets["default"], "pointnet-modelnet40", None
+    changes = {"steps": steps, "rounds": 1, "handles": 12}
+    if name == "walk":
+        victim, changes = "meshcnn-shrec11", {"steps": steps}
+        imitator = shipped(f"{victim}-imitator", device)
+    settings, victim = recipe.defaults.model_copy(update=changes), shipped(victim, device)
+    return lambda: run_attack(recipe, settings, victim, CASES, lambda _: None, imitator, robust)
+
+
+@off_the_cpu
+@pytest.mark.parametrize(
+    ("name", "robust", "expected"),
+    [
+        ("iso", None, 2),  # For closest points, and for the report.
+        ("iso", RobustSettings(method="maxot-random"), 2),
+        ("walk", None, 3 * STEPS + 1),  # For walks and two sparse solves, and for the report.
+    ],
+)
+def test_the_waits_in_five_steps(name, robust, expected, device):
+    few, more = (waits_in(attack(name, device, n * STEPS, robust), device) for n in (1, 2))
+    assert more - few <= expected < more
+
+
+@pytest.mark.parametrize("device", ["standin:0"], indirect=True)
+@pytest.mark.parametrize(("name", "most"), [("iso", 600), ("walk", 1000)])
+def test_the_kernels_in_a_step(name, most, device):
+    from tests.devices.stand_in import launches
+
+    def count(steps):
+        run = attack(name, device, steps)
+        launches.clear()
+        run()
+        return launches.total()
+
+    assert 0 < count(2 * STEPS) - count(STEPS) < most * STEPS
+
+
+@off_the_cpu
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize("name", ["pointnet", "pointnet2", "dgcnn"])
+def test_a_network_on_points_never_waits(name, exact, device):
+    network, clouds = (
+        shipped(f"{name}-modelnet40", device).network,
+        surface_clouds(2, 40, device=device),
+    )
+    assert not waits_in(lambda: scores_and_gradient(network, clouds, exact), device)
