@@ -1,4 +1,3 @@
-import pytest
 import torch
 
 from meshwb.core.victims.own import ModuleNetwork
@@ -13,7 +12,6 @@ class Reader(torch.nn.Module):
         return self.gru(clouds)[0][:, -1]
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_a_recurrent_module_gives_a_gradient_outside_training(device):
     clouds = torch.ones(1, 4, 3, device=device, requires_grad=True)
     network = ModuleNetwork(Reader().to(device), 2, channels_first=False)

@@ -31,9 +31,9 @@ from meshwb.models.cards import find_model
 from meshwb.models.defenses.loading import defended
 from meshwb.models.loading import load_victim
 from meshwb.workbench.jobs.spec import AttackSpec
+from tests.devices.marks import on_hardware
 from tests.toys import CPU, box, joined, longest_axis, sample, shaken, sphere
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 EGG = Case(sphere(2, (1, 0.94, 0.6)), label=0, target=1, seed=1)
 QUICK = {
     "knn": {"steps": 25, "points": 2000, "learning_rate": 0.01, "rebuilt_faces": 500},
@@ -87,7 +87,7 @@ def moved(proposal):
 
 
 @pytest.mark.parametrize("name", ["knn", "geoa3"])
-@pytest.mark.parametrize("device", DEVICES)
+@on_hardware
 def test_an_attack_on_points_gives_a_cloud_and_a_closed_mesh_in_the_inputs_frame(name, device):
     victim, far = longest_axis(device), EGG.mesh.moved_to(EGG.mesh.vertices * 1000 + 5e7)
     case = replace(EGG, mesh=far)
@@ -116,7 +116,7 @@ def test_an_unattacked_cloud_is_rebuilt_with_its_thin_parts_and_its_label():
 
 
 @pytest.mark.parametrize("name", ["mesh-attack", "gradient", "spectral"])
-@pytest.mark.parametrize("device", DEVICES)
+@on_hardware
 def test_an_attack_on_vertices_fools_and_keeps_the_faces(name, device):
     events = []
     verdict = verdict_of(name, longest_axis(device), EGG, listener=events.append)
@@ -132,7 +132,7 @@ def test_a_mesh_victim_is_fooled(name):
 
 @pytest.mark.usefixtures("stand_in_for_rebuilding")
 @pytest.mark.parametrize("name", QUICK)
-@pytest.mark.parametrize("device", DEVICES)
+@on_hardware
 def test_a_result_depends_on_its_seed_and_not_on_its_batch(name, device):
     victim, other = longest_axis(device), Case(sphere(3, (0.5, 1, 0.7)), 1, None, 5)
     (alone,) = attacked(name, victim, EGG)

@@ -15,9 +15,9 @@ from meshwb.core.geometry.curvature import angle_deficits, mean_curvatures
 from meshwb.core.geometry.mesh import Mesh
 from meshwb.models.cards import find_model
 from meshwb.models.loading import load_victim
+from tests.devices.marks import on_hardware
 from tests.toys import batch, box, longest_axis, of, sample, sphere, torus
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 EGG = Case(sphere(2, (1, 0.8, 0.6)), label=0, target=2, seed=1)
 QUICK = {"default": {"steps": 12, "rounds": 1, "handles": 24}, "paper": {"steps": 12, "rounds": 2}}
 
@@ -32,7 +32,7 @@ def verdicts(victim, *cases, **options):
     return judge(victim, cases, attacked(victim, *cases, **options))
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@on_hardware
 def test_the_shipped_pointnet_is_fooled_subtly_and_without_crossings(device):
     victim = load_victim(find_model("pointnet-modelnet40", []), device)
     index = victim.classes.index
@@ -80,7 +80,6 @@ def test_a_cap_of_zero_returns_the_clean_mesh():
 
 
 @pytest.mark.parametrize("preset", QUICK)
-@pytest.mark.parametrize("device", DEVICES)
 def test_a_result_depends_on_its_seed_and_not_on_its_batch(preset, device):
     victim, options = longest_axis(device), {"preset": preset, **QUICK[preset]}
     (alone,) = attacked(victim, EGG, **options)

@@ -13,9 +13,9 @@ from meshwb.core.attacks.types import Case
 from meshwb.core.evaluation.judge import judge
 from meshwb.core.evaluation.robustness import sweep
 from meshwb.core.transforms.space import Space
+from tests.devices.marks import on_hardware
 from tests.toys import longest_axis, sphere
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 EGG = Case(sphere(2, (1, 0.6, 0.7)), label=0, target=2, seed=1)
 _LONG = sphere(2, (1, 0.3, 0.6))
 SLANTED = replace(
@@ -31,8 +31,8 @@ def propose(victim, cases, robust, attack="iso", preset="default", **changes):
     return run_attack(recipe, settings, victim, cases, robust=robust)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("method", ["eot", "maxot", "maxot-random"])
+@on_hardware
 def test_a_robust_mesh_fools_at_every_angle(method, device):
     victim = longest_axis(device)
     [proposal] = propose(victim, [SLANTED], RobustSettings(method=method), **SHORT)

@@ -23,7 +23,6 @@ from meshwb.models.loading import load_victim
 from tests.attacks.test_docs import settings_table
 from tests.toys import CPU, longest_axis, of, sample, sphere, torus
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 EGG = Case(sphere(2, (1, 0.9, 0.8)), label=0, target=None, seed=1)
 
 
@@ -68,7 +67,6 @@ def counting(asked):
     return replace(victim, network=network)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("target", [None, 2])
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_both_presets_move_away_from_the_label_and_towards_a_target(preset, target, device):

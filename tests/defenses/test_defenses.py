@@ -20,8 +20,6 @@ from meshwb.core.victims.own import BlackBox
 from meshwb.models.defenses.loading import defended
 from tests import toys
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
-
 
 def streams(*seeds, device="cpu"):
     return Streams.of(seeds, "test", torch.device(device))
@@ -162,7 +160,6 @@ def test_if_defense_keeps_a_shape_whose_mean_is_far_from_its_middle():
     assert unsure(cloud, streams(0), False)[0, :, 2].min() < -0.9
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", DEFENSES)
 def test_a_mesh_is_defended_alike_in_any_batch_and_differently_in_each_draw(name, device):
     victim = defended(replace(toys.longest_axis(device), points=200), name)
@@ -176,7 +173,6 @@ def test_a_mesh_is_defended_alike_in_any_batch_and_differently_in_each_draw(name
     assert torch.equal(*twice) == (name == "sor")
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", DEFENSES)
 def test_the_rough_gradient_fools_the_exact_defence(name, device):
     victim = defended(replace(toys.longest_axis(device), points=300), name)

@@ -23,6 +23,7 @@ from meshwb.models.defenses.pu_net import PUBLISHED, PUNet
 from meshwb.models.defenses.recipes import DefenseTrainSettings
 from meshwb.models.defenses.training import train_defense
 from tests import toys
+from tests.devices.marks import on_hardware
 
 PUBLIC = "data/pu-in_1024-up_4.pth"
 
@@ -149,10 +150,10 @@ def test_a_stopped_training_ends_as_an_unbroken_one_and_defends(architecture, fo
     assert defended(toys.longest_axis(), card.usage(whole)).rough().classify(cloud).argmax() == 1
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize(
     ("kind", "lesson"), [(PUNet, lessons.upsampling), (ConvONet, lessons.occupancy)]
 )
+@on_hardware
 def test_a_few_steps_lower_a_lessons_loss(kind, lesson, device):
     torch.manual_seed(0)
     network, losses = kind().to(device), []

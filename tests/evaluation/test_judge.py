@@ -47,7 +47,6 @@ def test_maps_show_a_spike_where_it_is():
     assert maps["displacement"].sum() == pytest.approx(0.2)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_hits_follow_the_goal(device):
     clean, attacked = sphere(2, (1, 0.9, 0.9)), sphere(2, (0.9, 1, 0.9))
     cases = [Case(clean, 0, target, 0) for target in (1, 2, None)]

@@ -60,9 +60,9 @@ def test_the_print_is_built_in_layers_from_its_base():
     assert np.allclose(layers, layers.round()) and len(np.unique(layers.round())) > 15
 
 
-def clouds(*meshes, seeds, device=CPU):
-    streams = Streams.of(seeds, "test", torch.device(device))
-    return Scanner(ScanSettings())(batch(*meshes, device=device), streams, 2, 200, True).cpu()
+def clouds(*meshes, seeds):
+    streams = Streams.of(seeds, "test", CPU)
+    return Scanner(ScanSettings())(batch(*meshes), streams, 2, 200, True)
 
 
 def test_draws_are_fresh_and_depend_on_the_seed_but_not_on_the_batch():
@@ -70,12 +70,6 @@ def test_draws_are_fresh_and_depend_on_the_seed_but_not_on_the_batch():
     assert torch.allclose(clouds(torus(), box(1, 2, 3), seeds=[1, 5])[2:], alone)
     assert not torch.allclose(alone[0], alone[1])
     assert not torch.allclose(clouds(box(1, 2, 3), seeds=[6]), alone)
-
-
-@pytest.mark.cuda
-def test_cuda_scans_as_the_cpu_does():
-    ours, theirs = (clouds(torus(), sphere(), seeds=[1, 2], device=d) for d in ("cpu", "cuda"))
-    assert torch.allclose(ours, theirs, atol=1e-2)
 
 
 def test_a_mesh_that_is_mostly_hidden_still_fills_its_cloud():

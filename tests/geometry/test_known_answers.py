@@ -55,7 +55,6 @@ def test_gradients_pass_gradcheck(function):
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_neither_padding_nor_the_device_changes_an_answer(function, device):
     small = shaken(sphere(1), 0.02)
     alone = function(batch(small))[0].flatten()
@@ -88,7 +87,6 @@ def test_sampling_passes_gradcheck():
     assert torch.autograd.gradcheck(lambda v: sites.on(meshes.moved_to(v)), vertices)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_a_stream_is_splitmix64_in_any_batch(device):
     streams = Streams(torch.tensor([99, 1234567], device=device))
     drawn = torch.cat([streams.uniform(1), streams.uniform(2)], dim=1)[1]

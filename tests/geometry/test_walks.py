@@ -9,8 +9,6 @@ from meshwb.core.geometry.walks import JUMP, draw_walks, visit_counts
 from meshwb.core.streams import Streams
 from tests.toys import batch, box, joined, sphere, torus
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
-
 
 def walks_on(*meshes, seeds=(1,), count=64, length=100, device="cpu"):
     streams = Streams.of(seeds, "test", torch.device(device))
@@ -59,7 +57,6 @@ def test_walks_reach_every_part_and_no_unused_vertex():
     assert set(walk) == set(range(1, 17))
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_a_mesh_has_the_same_walks_in_any_batch(device):
     alone = walks_on(torus(), seeds=[5])[0]
     assert np.array_equal(alone, walks_on(sphere(3), torus(), seeds=[1, 5], device=device)[1])

@@ -22,7 +22,6 @@ from tests.plain.chebynet import plain_chebynet
 from tests.plain.mesh_pairs import CLASSES, TWINS, card_for, mesh_pair, with_gradient
 from tests.plain.meshcnn import Surface
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 TETRAHEDRON = Mesh(np.eye(4)[:, :3], [[0, 1, 2], [0, 3, 1], [1, 3, 2], [2, 3, 0]])
 
 
@@ -53,7 +52,6 @@ def answers(victim, *meshes):
     return with_gradient(lambda v: victim(batch.moved_to(v), streams)[:, 0], batch.vertices)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("architecture", "size"), TWINS)
 def test_a_network_equals_its_plain_twin(architecture, size, device):
     (fast, plain), mesh = mesh_pair(architecture, size, device=device), pebble()
@@ -73,7 +71,6 @@ def test_meshcnn_learns_with_the_convolution_that_it_answers_with():
     assert_close(frozen, learning)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_chebynet_equals_its_plain_twin_and_halves_the_mesh(device):
     network, batch = chebynet("published"), toys.batch(pebble(), device=device)
     weights, vertices = network.weights(), batch.vertices[0]

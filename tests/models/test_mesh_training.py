@@ -14,7 +14,8 @@ from meshwb.models.recipes import TrainSettings
 from meshwb.models.training import train
 from meshwb.sample_meshes import posed
 from tests import toys
-from tests.models.test_training import DEVICES, stop_at
+from tests.devices.marks import on_hardware
+from tests.models.test_training import stop_at
 
 EXTENTS = {"ball": (1, 1, 1), "disc": (1, 1, 0.2), "rod": (0.2, 0.2, 1)}
 
@@ -30,8 +31,8 @@ def data(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("architecture", ["meshcnn", "pdmeshnet", "meshnet", "chebynet"])
+@on_hardware
 def test_it_learns_a_folder_of_classes(tmp_path, data, architecture, device):
     settings = TrainSettings(architecture=architecture, data=data, epochs=25, turn="none")
     card = train(settings, tmp_path / "mine.safetensors", tmp_path, device)

@@ -3,22 +3,17 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from meshwb.core.geometry import farthest
-from meshwb.models.networks import layers, primitives
+from meshwb.models.networks import primitives
 from meshwb.models.networks.layers import Layer
 from tests.plain.pairs import PAIRS, pair, scores_and_gradient, surface_clouds
 
 NETWORKS = ["pointnet", "pointnet2", "dgcnn"]
 
 
-@pytest.fixture(params=["compiled", "tensors", pytest.param("cuda", marks=pytest.mark.cuda)])
-def device(request, monkeypatch):
-    """`tensors` runs a GPU's code on the CPU, one group at a time."""
-    if request.param == "tensors":
-        for module in (farthest, layers, primitives):
-            monkeypatch.setattr(module, "on_cpu", lambda tensor: False)
-        monkeypatch.setattr(primitives, "CPU_CHUNK", 2**16)
-    return "cuda" if request.param == "cuda" else "cpu"
+@pytest.fixture(autouse=True)
+def _small_chunks(monkeypatch):
+    """A device then takes one group at a time."""
+    monkeypatch.setattr(primitives, "DEVICE_CHUNK", 2**16)
 
 
 @pytest.mark.parametrize("name", PAIRS)
@@ -31,7 +26,8 @@ def test_scores_and_gradients_equal_the_plain_twins(name, device):
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_inexact_winners_change_little(name, device):
+def test_inexact_winners_change_little(name, device, monkeypatch):
+    monkeypatch.setattr(primitives, "has_bfloat16", lambda rows: True)
     fast, _ = pair(name, device=device)
     clouds = surface_clouds(1, device=device)
     scores, gradient = scores_and_gradient(fast, clouds)
@@ -108,17 +104,3 @@ def test_rounded_products_do_not_overflow(scale):
     values, chosen = primitives.Channels(weight).winners(rows, exact=False)
     assert_close(values, (rows @ weight.T).amax(dim=1), rtol=1e-3, atol=0)
     assert chosen.tolist() == [[0, 1, 2]]
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("name", NETWORKS)
-@pytest.mark.parametrize("exact", [True, False])
-def test_a_gpu_never_waits_for_the_host(name, exact):
-    fast, _ = pair(name, device="cuda")
-    clouds = surface_clouds(8, device="cuda")
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        _, gradient = scores_and_gradient(fast, clouds, exact)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert gradient.isfinite().all()

@@ -13,11 +13,11 @@ from meshwb.models.layouts import ON_POINTS
 from meshwb.models.loading import load_victim
 from meshwb.models.recipes import TrainSettings
 from meshwb.models.training import train
+from tests.devices.marks import on_hardware
 from tests.plain.pairs import PAIRS, plain_twin
 from tests.toys import box
 
 EXTENTS = {"mast": (0.1, 0.1, 1), "pipe": (0.1, 1, 0.1), "slab": (1, 1, 0.1)}
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
 def shapes(count, seed=0):
@@ -37,8 +37,8 @@ def sets(settings):
     return training_and_test(settings, lambda: None)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("architecture", ON_POINTS)
+@on_hardware
 def test_it_learns_and_stores_what_it_measured(tmp_path, architecture, device):
     """25 shapes in batches of 8 leave one over."""
     test = shapes(12, seed=1)
@@ -69,7 +69,6 @@ def stop_at(step):
     return listener
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_a_stopped_run_ends_as_an_unbroken_one(tmp_path, monkeypatch, device):
     monkeypatch.setattr(learning, "SECONDS_BETWEEN_REPORTS", 0)
     settings, work, events = settings_for(tmp_path), tmp_path / "work", []

@@ -23,7 +23,6 @@ from meshwb.models.networks.meshwalker import MeshWalker
 from meshwb.models.recipes import TrainSettings
 from tests.toys import CPU, longest_axis, shaken, sphere, torus
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 KINDS = {
     "invariant": {},
     "upright": {"options": {"features": "upright", "walks": 4, "length": 33, "stride": 2}},
@@ -81,7 +80,6 @@ def test_an_answer_does_not_depend_on_its_batch(kind):
     assert torch.allclose(together[1], scores(network, torus())[0], atol=1e-5)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_gradient_at_the_vertices_matches_finite_differences(kind, device):
     network, device = network_of(kind, device).double(), torch.device(device)

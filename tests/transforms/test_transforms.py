@@ -141,7 +141,6 @@ def test_jitter_runs_up_to_its_range_in_radii():
     assert spreads[0] < 0.03 and 0.085 < spreads[-1] < 0.11
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_a_mesh_gets_the_same_draws_in_any_batch_and_on_any_device(device):
     def logits(meshes, seeds, device):
         victim = transformed(longest_axis(device), "+".join(KINDS))
