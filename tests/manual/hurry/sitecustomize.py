@@ -1,0 +1,53 @@
+"""On PYTHONPATH, this has the worker's processes cut every run short.
+
+Commands are planned and queued with the settings that they give. Only the work is less.
+"""
+
+import sys
+from dataclasses import replace
+from importlib import import_module
+
+MOST = {
+    "steps": 2,
+    "rounds": 1,
+    "epochs": 1,
+    "queries": 16,
+    "handles": 16,
+    "points": 1024,
+    "rebuilt_faces": 300,
+}
+"""Of the settings of any attack or training."""
+COUNTS = {
+    "attacks.clouds": {"COMPANIONS": 3000},
+    "evaluation.metrics": {"DENSE_POINTS": 1000},
+    "evaluation.robustness": {"ON_A_LINE": 4, "IN_A_VOLUME": 4, "RETRIALS": 1},
+    "geometry.reconstruct": {"SURFACE_CELLS": 2000},
+}
+"""In the engine's modules, for which there are no settings."""
+
+
+def hurry():
+    from meshwb.workbench.jobs import runner
+    from meshwb.workbench.jobs.stages import context
+
+    answer, load_victim = runner.answer, context.load_victim
+
+    def answer_in_brief(workspace, order):
+        spec = order.run.spec
+        if settings := getattr(spec, "settings", None):
+            less = {name: min(settings[name], MOST[name]) for name in settings.keys() & MOST}
+            spec = spec.model_copy(update={"settings": settings | less})
+        return answer(workspace, replace(order, run=replace(order.run, spec=spec)))
+
+    def load_for_one_draw(*arguments):
+        victim = load_victim(*arguments)
+        return replace(victim, draws=1) if victim.kind == "points" else victim
+
+    runner.answer, context.load_victim = answer_in_brief, load_for_one_draw
+    for path, counts in COUNTS.items():
+        module = vars(import_module(f"meshwb.core.{path}"))
+        module |= {name: min(module[name], count) for name, count in counts.items()}
+
+
+if "multiprocessing.forkserver" in " ".join(sys.orig_argv):
+    hurry()
