@@ -36,19 +36,22 @@ def read_scan(path: Path) -> Mesh | Floats:
     return np.asarray(points[(np.abs(points) <= limits.COORDINATE).all(axis=1)])
 
 
+def find_scans(path: Path) -> list[Path]:
+    """The file itself, or the scans under a folder."""
+    with blaming(path):
+        if path.is_file():
+            return [path]
+        found = walk(path, SCAN_SUFFIXES)
+        return [path.joinpath(*folders, file) for folders, some in found for file in some]
+
+
 def match_scans(path: Path, names: Sequence[str]) -> dict[str, Path]:
     """The scan of each mesh that has one in a file or under a folder.
 
     A scan is named as its mesh is, perhaps with more after it: `chair.ply`, `Chair_scan.xyz`. One
     file and one mesh match whatever their names.
     """
-    with blaming(path):
-        if path.is_file():
-            files = [path]
-        else:
-            found = walk(path, SCAN_SUFFIXES)
-            files = [path.joinpath(*folders, file) for folders, some in found for file in some]
-    if not files:
+    if not (files := find_scans(path)):
         raise InputError(path, f"holds no scans, {_KINDS}")
     if len(files) == len(names) == 1:
         return {names[0]: files[0]}

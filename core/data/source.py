@@ -26,7 +26,7 @@ def blaming(source: Path | str) -> Iterator[None]:
         raise InputError(source, "there is not enough memory to read it") from error
 
 
-def expand_home(path: Path | str) -> Path:
+def expand_home(path: os.PathLike[str] | str) -> Path:
     """`Path.expanduser`, but a name such as `~x.obj`, which is no user's home, stays as it is."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 

@@ -97,6 +97,8 @@ CORNERS, TRIANGLE = np.eye(3), [[0, 1, 2]]
     ("mesh", "cause"),
     [
         ("nowhere.obj", "nowhere.obj: no such file"),
+        (".", "is a folder"),
+        (("a.obj", "b.obj"), "Several meshes go in a list"),
         (CORNERS, "mesh 1: is of type ndarray"),
         (trimesh.Scene(), "mesh 1: is of type Scene"),
         ((CORNERS[None], TRIANGLE), r"vertices have the shape \(1, 3, 3\)"),
@@ -119,6 +121,7 @@ def test_a_bad_mesh_is_named(victim, egg, mesh, cause):
     ("arguments", "cause"),
     [
         ({"stepz": 3}, "stepz: no such setting; did you mean steps"),
+        ({"defence": "sor"}, "did you mean defense"),
         ({"steps": 0}, "steps: must be greater"),
         ({"up": "w"}, "up: must be"),
         ({"seed": -1}, "seed: must be"),
@@ -138,6 +141,15 @@ def test_a_bad_mesh_is_named(victim, egg, mesh, cause):
 def test_a_bad_argument_is_named(victim, egg, arguments, cause):
     with pytest.raises(meshwb.InputError, match=cause):
         meshwb.attack(egg, **{"victim": victim} | arguments)
+
+
+def test_the_last_judge_judges_again_unless_another_is_given(victim, egg):
+    result = meshwb.attack(egg, victim, **TINY)
+    again = meshwb.evaluate(result, defense="srs")
+    assert again.verdict == meshwb.evaluate(result, victim, defense="srs").verdict
+    own = meshwb.function_victim(lambda clouds: np.eye(3)[[2] * len(clouds)], CLASSES, up="z")
+    with pytest.raises(meshwb.InputError, match="is your own: give it again"):
+        meshwb.evaluate(meshwb.evaluate(result, own))
 
 
 def test_the_callers_settings_change_nothing_and_are_kept(victim, egg):

@@ -13,7 +13,6 @@ from meshwb.workbench.plugins.records import list_plugins
 from meshwb.workbench.workspace.results import read_curves, read_result
 
 PAGE = (Path(__file__).parents[2] / "docs/python.md").read_text()
-EXAMPLES = "".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL))
 SOURCE = """
 from pathlib import Path
 from typing import Annotated
@@ -60,13 +59,17 @@ def plugin(command, tmp_path):
     return file
 
 
+def python_in(text):
+    return "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+
+
 def test_the_manuals_examples_run(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(EXAMPLES, {})
+    exec(python_in(PAGE), {})
     assert meshwb.predict("attacked.obj").label == "table"
 
-    calls = re.compile(r"^(result|print|assert).*\n", re.MULTILINE)
-    Path("mine.py").write_text(calls.sub("", EXAMPLES))
+    own = python_in(PAGE[PAGE.index("## Your own victim") :])
+    Path("mine.py").write_text(re.sub(r"(?m)^.*\bresult\b.*\n", "", own))
     [commands] = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
     for line in commands.splitlines():
         assert command(*shlex.split(line)[1:]).status == 0, line
@@ -119,7 +122,7 @@ def test_a_queued_run_never_runs_code_that_its_reader_has_not_added(
     monkeypatch.setenv("MESHWB_PROCESSES", "1")
     first, second = command("wait", 1, 2, "--json").json["runs"]
     command("worker", "--stop")
-    assert "not registered" in first["error"] and "no attack widen" in str(second["meshes"])
+    assert "not registered" in first["error"] and "no attack widen" in second["error"]
     assert not plugin.with_name("ran").exists()
 
 

@@ -125,7 +125,10 @@ def test_a_real_scan_is_judged_in_place_of_its_mesh(workspace, attack, meshwb, t
     )
     (tmp_path / "scans").mkdir()
     np.savetxt(tmp_path / "scans" / "a.xyz", 25 * points[:, [2, 0, 1]] + 100)
-    judged = meshwb("evaluate", run["id"], "--real-scan", tmp_path / "scans", "--json").json
+    (tmp_path / "scans" / "bb.xyz").write_text("0 0 0\n")
+    answer = meshwb("evaluate", run["id"], "--real-scan", tmp_path / "scans", "--json")
+    assert answer.err.count("is left out") == 1 and "bb.xyz: is named after no" in answer.err
+    judged = answer.json
     result = saved(workspace, judged, "a")
     assert (judged["total"], result.prediction, result.sweep) == (1, "very_tall", None)
     assert result.threat.real_scan and result.deviation.rms < 0.01

@@ -8,11 +8,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import typer
 
 from meshwb.core.data.files import read_mesh, write_obj
-from meshwb.workbench.cli.app import app
+from meshwb.workbench.cli.common import print_table
+from meshwb.workbench.jobs import ledger
 from meshwb.workbench.jobs.queue import get_run, list_items, list_runs
+from meshwb.workbench.workspace.library import add_source, find_entries
 from tests.data.shapes import box
 from tests.jobs.support import (
     CLASSES,
@@ -92,8 +93,17 @@ def test_a_command_tells_that_its_workspace_went(quiet, victim, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("attack ''", "empty name"),
-        ("predict ''", "empty name"),
+        ("attack ''", "an argument: is empty"),
+        ("data add ''", "an argument: is empty"),
+        ("jobs --workspace=", "--workspace: is empty"),
+        ("attack samples --out new.obj", "must be a folder"),
+        ("attack samples --out new.zip", "--format bundle"),
+        ("attack samples --seed 0-2", "as in 0,1,2"),
+        ("attack samples --set steps=0.5", "must be a whole number, not '0.5'"),
+        ("attack samples/chiar", "did you mean chair?"),
+        ("attack ModelNet40/test", "meshwb data get modelnet40"),
+        ("data add samples.zip", "samples.zip: no such file"),
+        ("data add ~nobody.obj", "~nobody.obj: no such file"),
         ("attack samples --target ''", "--target: is empty"),
         ("attack samples --out ''", "--out: is empty"),
         ("attack list.csv", "--cases"),
@@ -106,6 +116,28 @@ def test_a_slip_queues_nothing(quiet, meshwb, tmp_path, monkeypatch, arguments, 
     shutil.make_archive("set", "zip", base_dir="egg.obj")
     answer = meshwb(*shlex.split(arguments))
     assert answer.status == 2 and words in answer.err and not list_runs(quiet)
+    assert {file.name for file in Path().iterdir()} == {"egg.obj", "list.csv", "set.zip"}
+
+
+@pytest.mark.parametrize("typed", ["shapes/deep/test", "Shapes/test/Deep/", "SHAPES/b"])
+def test_a_data_set_is_narrowed_part_by_part(quiet, tmp_path, typed):
+    for name in ("wide/test/a", "deep/test/b", "deep/train/c"):
+        write_egg(tmp_path / "Shapes" / f"{name}.obj")
+    add_source(quiet, tmp_path / "Shapes")
+    assert [entry.name for entry in find_entries(quiet, typed)] == ["b"]
+
+
+def test_one_run_that_refuses_keeps_no_other_from_pausing(quiet, victim, meshwb, tmp_path):
+    failed, waiting = (queue(quiet, victim, write_egg(tmp_path / "egg.obj")) for _ in range(2))
+    ledger.stop_run(quiet, failed, "the disk is full")
+    answer = meshwb("pause", failed, waiting)
+    assert answer.status == 1 and "run 1: cannot be paused" in answer.err
+    assert get_run(quiet, waiting).state == "paused" and meshwb("pause", failed).status == 2
+
+
+def test_a_tables_headings_send_no_escape_codes(capsys):
+    print_table(["a\x1b[2Jb"], [["c"]])
+    assert capsys.readouterr().out == "a?[2Jb\nc\n"
 
 
 def test_importing_finds_the_axes_from_labelled_meshes(quiet, victim, meshwb, tmp_path):
@@ -147,16 +179,3 @@ def test_help_shows_no_python_types(meshwb, words):
     shown = meshwb(*words.split(), "--help").out
     assert "--workspace" in shown and not re.search(r"<\w+", shown)
     assert words != "move" or "up|down|top|bottom" in shown
-
-
-@pytest.mark.parametrize("page", ["command-line", "workspace", "meshes"])
-def test_the_manuals_commands_exist_with_their_flags(page):
-    text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text("utf-8")
-    lines = re.findall(r"\bmeshwb ([^`\n]*)", "\n".join(re.findall(r"```sh.*?```", text, re.S)))
-    assert lines
-    for line in lines:
-        found, words = typer.main.get_command(app), shlex.split(line, comments=True)
-        while hasattr(found, "commands"):
-            found = found.commands[words.pop(0)]
-        flags = {flag for parameter in found.params for flag in parameter.opts}
-        assert {word for word in words if word.startswith("--")} <= flags

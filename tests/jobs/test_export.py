@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from meshwb.core.data.files import read_mesh, write_print
-from tests.jobs.support import DEEP, finished, queue, write_egg
+from tests.jobs.support import DEEP, finished, judge_again, queue, write_egg
+from tests.jobs.threads import work_off
 
 
 def test_prints_stand_upright_at_their_size_and_spare_the_input(
@@ -39,3 +40,12 @@ def test_prints_stand_upright_at_their_size_and_spare_the_input(
 def test_bad_flags_are_refused(quiet, meshwb, tmp_path, flags, cause):
     answer = meshwb("export", "last", "--out", tmp_path / "out", *flags.split())
     assert answer.status == 2 and cause in answer.err and not (tmp_path / "out").exists()
+
+
+def test_an_evaluations_meshes_never_replace_the_attacks_inputs(quiet, victim, meshwb, tmp_path):
+    before = (egg := write_egg(tmp_path / "egg.obj")).read_bytes()
+    evaluation = judge_again(quiet, queue(quiet, victim, egg))
+    assert "no attacked meshes" in meshwb("export", evaluation, "--out", tmp_path / "out").err
+    work_off(quiet)
+    refusal = meshwb("export", evaluation, "--out", tmp_path)
+    assert refusal.status == 2 and "is an input" in refusal.err and egg.read_bytes() == before

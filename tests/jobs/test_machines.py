@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from meshwb.workbench.jobs import actions, runner, station
+from meshwb.workbench.jobs import runner, station, surveys
 from meshwb.workbench.jobs.messages import Ending, Fault, Onward, Order
 from meshwb.workbench.jobs.queue import get_run, list_items
 from meshwb.workbench.jobs.scheduler import Scheduler
@@ -93,7 +93,7 @@ def test_every_way_of_running_out_of_memory_is_known(quiet, victim, eggs, monkey
 
 def test_all_cores_of_all_machines_get_work_and_surveys_stay_at_home(quiet, victim, eggs):
     run = queue(quiet, victim, *eggs)
-    actions.survey(quiet, eggs[:1])
+    surveys.survey(quiet, eggs[:1])
     here, *nodes = (pretending(cores, {"cpu": 1})[0] for cores in (0, 2, 3))
     scheduler = Scheduler(quiet, here, SimpleNamespace(machines=lambda: nodes))
     scheduler.step(0)

@@ -1,5 +1,6 @@
 """Mesh victims and their imitators, from the commands to the results."""
 
+import re
 import shutil
 
 import pytest
@@ -43,6 +44,7 @@ def test_a_trained_mesh_victim_is_imitated_and_then_attacked_by_walks(
     threat, file = result.threat, workspace.models / "walker-imitator.safetensors"
     assert (threat.attack, threat.knowledge, threat.imitator) == ("walk", "black-box", file.stem)
     assert result.provenance.imitator_digest == file_digest(file)
+    assert get_run(workspace, run["id"]).spec.imitator_file.digest == file_digest(file)
     clean = read_mesh(tmp_path / "out" / "clean" / "ball.obj")
     assert len(clean.faces) < 200 and "so that the victim can take it" in result.changes[-1]
 
@@ -60,6 +62,7 @@ def test_a_trained_mesh_victim_is_imitated_and_then_attacked_by_walks(
 
 def test_a_missing_imitator_is_queued_once_and_retried_with_its_attack(quiet, victim, meshwb, eggs):
     add_source(quiet, eggs)
+    assert re.search(rf"data +{eggs} ", meshwb("imitate", "--victim", victim, "--plan").out)
     answer = meshwb(
         "attack", "eggs/test", "--victim", victim, "--attack=walk", "--seed=0,1", "--detach"
     )

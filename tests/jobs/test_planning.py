@@ -46,7 +46,7 @@ def test_a_setting_of_one_preset_sweeps_only_that_preset(plan):
     ("name", "text", "words"),
     [
         ("steps", "5,-1", "greater than"),
-        ("steps", "many", "integer"),
+        ("steps", "many", "whole number"),
         ("steps", ",", "empty"),
         ("stepz", "5", "did you mean steps"),
         ("max_chamfer", "0,005", "commas separate values"),

@@ -4,7 +4,7 @@ import pytest
 
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.verdict import Distortion, Verdict
-from meshwb.workbench.jobs import actions, ledger
+from meshwb.workbench.jobs import actions, ledger, surveys
 from meshwb.workbench.jobs.messages import Ending
 from meshwb.workbench.jobs.queue import get_run, list_items, list_runs, work_waits
 from meshwb.workbench.jobs.summary import differences, summarise
@@ -76,11 +76,11 @@ def test_moving(quiet, new_run):
 
 def test_ids_are_never_reused_and_surveys_take_none(quiet, new_run, tmp_path):
     write_eggs(tmp_path, 1)
-    survey = actions.survey(quiet, [tmp_path / "egg0.obj"])
-    assert actions.survey(quiet, [tmp_path / "egg0.obj"]) == survey
+    survey = surveys.survey(quiet, [tmp_path / "egg0.obj"])
+    assert surveys.survey(quiet, [tmp_path / "egg0.obj"]) == survey
     actions.delete(quiet, new_run().id)
     assert new_run().id == 2
-    actions.survey(quiet, [tmp_path / "egg1.obj"])
+    surveys.survey(quiet, [tmp_path / "egg1.obj"])
     assert [run.id for run in list_runs(quiet)] == [get_run(quiet, "LAST").id] == [2]
     for name in ("1", "x", "-1", "²", "9" * 30):
         with pytest.raises(InputError):

@@ -129,6 +129,12 @@ NO_ANGLES |= {"worst_position": 0, "worst_hits": 0, "worst_draws": 8}
         (changed(RESULT, lambda r: r.update(sweep=NO_ANGLES)), "is damaged"),
         (changed(MANIFEST, lambda m: m["runs"][0]["spec"]["settings"].update(steps="x")), "steps"),
         (arrays(np.savez, points=np.array([{}], object)), "runs/1/wide is damaged"),
+        (arrays(np.savez, points=np.zeros((64, 2))), "runs/1/wide is damaged"),
+        (arrays(np.savez, influence=np.zeros(3)), "runs/1/wide is damaged"),
+        (arrays(np.savez, cloud=np.array([["x", "y", "z"]])), "runs/1/wide is damaged"),
+        (arrays(np.savez, map_bend=np.zeros(5)), "runs/1/wide is damaged"),
+        (arrays(np.savez, path_walks=np.array([[0, 66]])), "runs/1/wide is damaged"),
+        (lambda files: files.update({"runs/1/wide/curves.csv": "loss\n1\n"}), "wide is damaged"),
         (arrays(np.savez_compressed, points=np.zeros((10**5, 3))), "runs/1/wide is damaged"),
     ],
 )
@@ -152,6 +158,20 @@ def test_a_run_of_plug_ins_that_are_not_here_can_be_used(meshwb, quiet, origin, 
     assert meshwb("results", 1).status == meshwb("evaluate", 1, "--detach").status == 0
     assert meshwb("report", 1, "--out", report := tmp_path / "report.md").status == 0
     assert "theirs" in report.read_text()
+
+
+def test_a_damaged_result_is_named_before_it_travels(meshwb, origin, tmp_path):
+    np.savez(origin.result_folder(1, "wide") / "arrays.npz", points=np.zeros(3))
+    options = ["--format", "bundle", "--workspace", origin.root, "--out", tmp_path / "run.zip"]
+    answer = meshwb("export", 1, *options)
+    assert answer.status == 2 and "wide/arrays.npz: is damaged" in answer.err
+    assert not (tmp_path / "run.zip").exists()
+
+
+def test_a_setting_of_another_release_does_not_keep_a_run_out(meshwb, origin, export):
+    with origin.write() as database:
+        database.execute("UPDATE runs SET spec = json_set(spec, '$.settings.old', 1) WHERE id = 1")
+    assert meshwb("import", export(1), "--json").json[0]["added"] == 2
 
 
 def test_a_bundle_past_the_size_limit_is_refused(meshwb, export, monkeypatch):

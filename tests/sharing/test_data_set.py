@@ -1,4 +1,5 @@
 import csv
+import re
 
 import numpy as np
 import pytest
@@ -37,6 +38,8 @@ def test_a_data_set_holds_cases_clouds_and_provenance(export, origin, victim, tm
 
     readme = (out / "README.md").read_text()
     assert read_result(items[0].folder).provenance.victim_digest in readme and "1 refused" in readme
+    summary = readme.split("\n\n")[1].splitlines()
+    assert len({re.match(r" {4}.*? {2,}", row).end() for row in summary}) == 1
     assert victim.name in readme and str(tmp_path.parent) not in readme
 
 

@@ -2,12 +2,12 @@
 
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from meshwb.core.data.files import write_obj
+from meshwb.core.data.source import expand_home
 from meshwb.core.defenses.own import OwnDefense
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.sweeps import Sweep
@@ -61,6 +61,8 @@ class Result:
     _judge: str = field(repr=False)
     _defense: str | OwnDefense | None = field(repr=False)
     """The one that the attack saw."""
+    _victim: str | None = field(default=None, repr=False)
+    """What finds the judge again, unless that is the caller's own."""
 
     @property
     def fooled(self) -> bool:
@@ -69,7 +71,7 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the attacked mesh as OBJ, with the very coordinates that were judged."""
-        file = Path(path).expanduser()
+        file = expand_home(path)
         if file.suffix.lower() != ".obj":
             raise InputError(file, "must end in .obj; `to_trimesh().export` writes other formats")
         write_obj(file, self.mesh)

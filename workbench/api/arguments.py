@@ -45,10 +45,12 @@ class Keywords:
         settings = checked(GROUPS[group], f"{group}_", **{**(defaults or {}), **given})
         return settings.model_dump(mode="json", include=set(names.values()))
 
-    def refuse_others(self) -> None:
+    def refuse_others(self, *arguments: str) -> None:
+        """`arguments` are those of the call's own that a slip may have meant."""
         for name in self._settings:
             if name not in self._known:
-                raise InputError(name, f"no such setting; {suggestion(name, self._known)}")
+                hint = suggestion(name, [*self._known, *arguments])
+                raise InputError(name, f"no such setting; {hint}")
 
 
 def choose_attack(attack: object) -> tuple[str, Attack]:

@@ -13,7 +13,7 @@ from meshwb.core.attacks.recipes import DEFAULT_PRESET
 from meshwb.core.attacks.run import run_attack
 from meshwb.core.attacks.settings.comparisons import NoiseSettings
 from meshwb.core.attacks.types import Case, Proposal
-from meshwb.core.data.source import blaming
+from meshwb.core.data.source import blaming, expand_home
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation import judge
 from meshwb.core.geometry.batch import similar_sizes
@@ -36,6 +36,7 @@ from meshwb.workbench.api.arguments import (
 )
 from meshwb.workbench.api.meshes import Given, ManyMeshes, OneMesh, is_many, take_meshes
 from meshwb.workbench.api.victims import (
+    Chosen,
     DefenseLike,
     ModelName,
     VictimLike,
@@ -105,7 +106,7 @@ def attack(
         chosen = keywords.take(type(defaults), **dict(defaults))
         if spec.robust:
             spec = spec.model_copy(update={"robust_settings": keywords.take_group("robust")})
-        keywords.refuse_others()
+        keywords.refuse_others("label", "target", "preset", "defense", "transform", "seed")
         if isinstance(chosen, NoiseSettings) and chosen.like:
             raise InputError("like", "names a run of a workspace: give l2 here")
         if imitator is not None and not method.imitates:
@@ -123,7 +124,7 @@ def attack(
             run_attack, recipe, chosen, opponent.attacked, imitator=guide, robust=spec.robustness
         )
         proposals = dict(_attacked(run, opponent.bare, recipe.batches, starts))
-        known = {"threat": threat, "_judge": card.name, "_defense": defense}
+        known = _known(threat, model, defense)
         results = [
             _judged(subject, start, proposals.get(place), preparing.up, start.case.seed, **known)
             for place, start in enumerate(starts)
@@ -132,12 +133,14 @@ def attack(
 
 
 @overload
-def evaluate(results: Result, victim: VictimLike, **options: Any) -> Result: ...
+def evaluate(results: Result, victim: VictimLike | None = ..., **options: Any) -> Result: ...
 @overload
-def evaluate(results: list[Result], victim: VictimLike, **options: Any) -> list[Result]: ...
+def evaluate(
+    results: list[Result], victim: VictimLike | None = ..., **options: Any
+) -> list[Result]: ...
 def evaluate(
     results: Result | list[Result],
-    victim: VictimLike,
+    victim: VictimLike | None = None,
     *,
     defense: DefenseLike | None = None,
     transform: str | None = None,
@@ -147,14 +150,17 @@ def evaluate(
 ) -> Result | list[Result]:
     """Judge attacked meshes again, on new draws, by any victim that has their classes.
 
-    A condition that is not given is the attack's. "none", or False for `scan`, leaves it out.
+    The default is the one that judged them last. A condition that is not given is the attack's:
+    "none", or False for `scan`, leaves it out.
     """
     seed, judged = checked(AttackSpec, seed=seed).seed, []
     with as_in_the_worker():
-        model = choose_victim(victim)
+        chosen = None if victim is None else choose_victim(victim)
         for old in results if isinstance(results, list) else [results]:
             if not isinstance(old, Result):
                 raise InputError("results", f"{type(old).__name__} is not a result of `attack`")
+            if not (model := chosen or (old._victim and choose_victim(old._victim))):
+                raise InputError("victim", f"{old._judge} is your own: give it again")
             seen, keywords = old.threat.seen, Keywords(settings)
             guard = old._defense if defense is None else unless_none(defense)
             scanning = seen.scan is not None if scan is None else scan
@@ -163,11 +169,10 @@ def evaluate(
                 scan=keywords.take_group("scan", seen.scan) if scanning else None,
                 defense=defense_name(guard),
             )
-            keywords.refuse_others()
+            keywords.refuse_others("defense", "transform", "scan", "seed")
             threat = old.threat.judged_by(old._judge, model.digest, conditions)
-            judged.append(
-                _again(model.under(conditions, guard)[1], old, seed, threat, model.card.name)
-            )
+            _, subject = model.under(conditions, guard)
+            judged.append(_again(subject, old, seed, _known(threat, model, old._defense)))
     return judged if isinstance(results, list) else judged[0]
 
 
@@ -212,7 +217,7 @@ def imitate(
 
     `settings` are those of `meshwb imitate`, such as `data` and `queries`.
     """
-    file, keywords = Path(path).expanduser().absolute(), Keywords(settings)
+    file, keywords = expand_home(path).absolute(), Keywords(settings)
     if file.suffix != SUFFIX or file.exists():
         raise InputError(file, f"must be a new file that ends in {SUFFIX}")
     chosen = keywords.take(ImitateSettings)
@@ -259,13 +264,18 @@ def _attacked(
                 yield cases[row][0], proposal
 
 
-def _again(subject: Subject, old: Result, seed: int, threat: Threat, name: str) -> Result:
+def _known(threat: Threat, model: Chosen, seen: DefenseLike | None) -> dict[str, Any]:
+    """The fields of `Result` that are the same for each mesh."""
+    names = {"_judge": model.card.name, "_victim": model.reference}
+    return {"threat": threat, "_defense": seen, **names}
+
+
+def _again(subject: Subject, old: Result, seed: int, known: dict[str, Any]) -> Result:
     up = old._up
     start = settle_again(subject, to_z_up(old.clean, up), old.label, old.target, seed, old._seed)
     start = replace(start, notes=tuple(dict.fromkeys([*old.notes, *start.notes])))
     cloud, queries = turned(to_z_up, old.points, up), old.verdict.queries
     proposal = Proposal(to_z_up(old.mesh, up), points=cloud, queries=queries)
-    known = {"threat": threat, "_judge": name, "_defense": old._defense}
     return _judged(subject, start, proposal, up, old._seed, **known)
 
 

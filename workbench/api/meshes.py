@@ -15,7 +15,7 @@ from meshwb.core.data.datasets import find_meshes
 from meshwb.core.data.files import read_mesh
 from meshwb.core.data.formats.polygons import build_mesh, whole_numbers
 from meshwb.core.data.names import find_class, suggestion
-from meshwb.core.data.source import blaming
+from meshwb.core.data.source import blaming, expand_home
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.core.geometry.mesh import Mesh
 
@@ -68,7 +68,9 @@ def take_meshes(meshes: OneMesh | ManyMeshes) -> list[Given]:
     given = []
     for place, each in enumerate(_each(meshes)):
         if isinstance(each, str | os.PathLike):
-            name, mesh = str(each), read_mesh(Path(each).expanduser())
+            if (path := expand_home(each)).is_dir():
+                raise InputError(path, "is a folder: give its mesh files in a list")
+            name, mesh = str(each), read_mesh(path)
         else:
             name = f"mesh {place}" if is_many(meshes) else "the mesh"
             with blaming(name):
@@ -90,7 +92,7 @@ def _each(meshes: object) -> Iterator[object]:
 def _from_memory(mesh: object) -> Mesh:
     if isinstance(mesh, Surface):
         mesh = mesh.vertices, mesh.faces
-    if not isinstance(mesh, tuple) or len(mesh) != 2:
+    if not isinstance(mesh, tuple) or len(mesh) != 2 or isinstance(mesh[0], str | os.PathLike):
         raise MeshwbError(
             f"is of type {type(mesh).__name__}, not a path, a Trimesh, a tuple (vertices, faces) "
             "or PyTorch3D's Meshes. Several meshes go in a list"

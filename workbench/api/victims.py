@@ -38,6 +38,10 @@ class Chosen:
         """What an imitator knows it by."""
         return identity(self.file.path, self.digest) if self.file else self.digest
 
+    @property
+    def reference(self) -> str | None:
+        return self.file.reference if self.file else None
+
     def under(self, conditions: Conditions, defense: DefenseLike | None) -> tuple[Subject, Subject]:
         """For the attack, and for the judge."""
         check_conditions(self.card, conditions)

@@ -2,10 +2,12 @@
 
 import io
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
@@ -28,7 +30,7 @@ from meshwb.workbench.cli import (
     view,
     worker,
 )
-from meshwb.workbench.cli.common import BAD_INPUT, FAILED, WorkspaceOption, say
+from meshwb.workbench.cli.common import BAD_INPUT, FAILED, WorkspaceOption, complain
 from meshwb.workbench.cli.help import use_plain_help
 from meshwb.workbench.workspace.sessions import DEFAULT_SESSION
 from meshwb.workbench.workspace.store import Workspace, unspellable
@@ -39,33 +41,20 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-PANELS: dict[str, list[Callable[..., None]]] = {
-    "Start work": [
-        queueing.attack,
-        queueing.evaluate,
-        study.study,
-        queueing.train,
-        queueing.imitate,
-        queueing.clone,
-    ],
-    "The queue": [
-        *(runs.jobs, runs.wait, runs.pause, runs.resume),
-        *(runs.cancel, runs.retry, runs.move, runs.delete),
-    ],
-    "Results": [
-        results.results,
-        report.report,
-        view.view,
-        export.export,
-        results.diff,
-        results.log,
-    ],
-    "Meshes and models": [meshes.inspect, meshes.predict],
-    "Upkeep": [upkeep.doctor, upkeep.disk, upkeep.sessions, worker.worker],
-}
-for panel, commands in PANELS.items():
+
+def _panel(title: str, *commands: Callable[..., None]) -> None:
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        app.command(rich_help_panel=title)(command)
+
+
+_panel("Start work", queueing.attack, queueing.evaluate, study.study)
+_panel("Start work", queueing.train, queueing.imitate, queueing.clone)
+_panel("The queue", runs.jobs, runs.wait, runs.pause, runs.resume)
+_panel("The queue", runs.cancel, runs.retry, runs.move, runs.delete)
+_panel("Results", results.results, report.report, view.view)
+_panel("Results", export.export, results.diff, results.log)
+_panel("Meshes and models", meshes.inspect, meshes.predict)
+_panel("Upkeep", upkeep.doctor, upkeep.disk, upkeep.sessions, worker.worker)
 app.add_typer(models.app, name="models", rich_help_panel="Meshes and models")
 app.add_typer(plugins.app, name="plugins", rich_help_panel="Meshes and models")
 app.add_typer(data.app, name="data", rich_help_panel="Meshes and models")
@@ -107,13 +96,22 @@ def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     try:
+        _refuse_blanks(sys.argv)
         app(prog_name="meshwb")
     except Exception as caught:
         error = unspellable(caught) if isinstance(caught, UnicodeEncodeError) else caught
         if os.environ.get("MESHWB_DEBUG"):
             traceback.print_exc()
-        say(f"meshwb: {_explain(error)}", "red")
+        complain(_explain(error))
         sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
+
+
+def _refuse_blanks(words: list[str]) -> None:
+    """An unset shell variable leaves one, and as a path it would stand for the current folder."""
+    for before, word in pairwise(words):
+        if blank := re.fullmatch(r"(?:(--[\w-]+)=)?\s*", word):
+            place = blank[1] or (before if before.startswith("--") else "an argument")
+            raise InputError(place, "is empty: give a value, or leave it out")
 
 
 def _explain(error: Exception) -> str:

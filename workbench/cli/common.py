@@ -68,6 +68,10 @@ def say(text: object, style: str | None = None) -> None:
     err.print(plain(text), style=style)
 
 
+def complain(error: object) -> None:
+    say(f"meshwb: {error}", "red")
+
+
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2, default=str, allow_nan=False))
 
@@ -77,7 +81,7 @@ def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) 
     table = Table(box=None, pad_edge=False, show_header=bool(header))
     rows = list(rows)
     for title in header or [""] * max(map(len, rows), default=0):
-        table.add_column(Text(title), overflow="fold")
+        table.add_column(Text(plain(title)), overflow="fold")
     for row in rows:
         table.add_row(*(Text(plain("" if cell is None else cell)) for cell in row))
     if out.is_terminal:

@@ -21,7 +21,7 @@ from meshwb.workbench.cli.common import (
     print_table,
     say,
 )
-from meshwb.workbench.cli.queueing import see_through
+from meshwb.workbench.cli.outcomes import see_through
 from meshwb.workbench.jobs import actions
 from meshwb.workbench.workspace.datasets import Listener, add_data, get_data, remove_data
 from meshwb.workbench.workspace.library import Source, list_meshes, list_sources

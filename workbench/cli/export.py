@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from meshwb.core.data.source import expand_home
 from meshwb.core.evaluation.physical import PrintSettings
 from meshwb.workbench.cli.common import (
     JsonOption,
@@ -27,6 +28,8 @@ from meshwb.workbench.sharing.exporting import (
     printable_count,
 )
 
+_HEADER = ("MESH", "SIZE (mm)", "CLOSED", "CROSSINGS", "THICK ENOUGH", "THINNEST (mm)", "THIN")
+
 
 def _print_option(name: str) -> Any:
     field = PrintSettings.model_fields[name]
@@ -37,7 +40,7 @@ def _print_option(name: str) -> Any:
 def export(
     ctx: typer.Context,
     run: RunArgument,
-    path: Annotated[Path, typer.Option("--out", metavar="PATH", help="A folder, or a .zip.")],
+    path: Annotated[Path, typer.Option("--out", metavar="PATH", help="A folder; a bundle's file.")],
     asked: Annotated[
         list[str] | None,
         typer.Option(
@@ -56,16 +59,14 @@ def export(
     lengths = {name: value for name, value in given if value is not None}
     formats, settings = chosen_formats(asked or (), bool(lengths)), print_settings(lengths)
     here = open_workspace(ctx, workspace)
-    found, out = get_run(here, run), path.absolute()
+    found, out = get_run(here, run), expand_home(path).absolute()
     details: dict[str, Any] = {}
     if formats[0] in WRITERS:
         count = WRITERS[formats[0]](here, found, out)
     else:
         prints = list(export_prints(here, found, out, settings, formats))
-        count, details = (
-            len(prints),
-            settings.model_dump() | {"prints": list(map(_document, prints))},
-        )
+        count = len(prints)
+        details = settings.model_dump() | {"prints": list(map(_document, prints))}
         _report(prints, settings, as_json)
     say(f"Wrote {count:,} mesh{'es' * (count != 1)} to {path}")
     if as_json:
@@ -88,15 +89,6 @@ def _report(prints: Sequence[Print], settings: PrintSettings, as_json: bool) -> 
         return [one.name, size, closed, found.crossings, *walls]
 
     if not as_json:
-        header = [
-            "MESH",
-            "SIZE (mm)",
-            "CLOSED",
-            "CROSSINGS",
-            "THICK ENOUGH",
-            "THINNEST (mm)",
-            "THIN",
-        ]
-        print_table(header, map(row, prints))
+        print_table(_HEADER, map(row, prints))
     fit = all(one.found.printable for one in prints)
     say(printable_count(prints, settings), None if fit else "yellow")

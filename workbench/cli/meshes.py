@@ -11,6 +11,7 @@ from meshwb.core.data.cases import read_cases
 from meshwb.core.data.datasets import is_mesh_name
 from meshwb.core.data.files import read_mesh
 from meshwb.core.data.names import find_class, folder_labels
+from meshwb.core.data.source import expand_home
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.core.geometry.preparation import UpAxis
 from meshwb.workbench.cli.common import (
@@ -27,6 +28,7 @@ from meshwb.workbench.cli.following import follow
 from meshwb.workbench.jobs import actions
 from meshwb.workbench.jobs.queue import list_items
 from meshwb.workbench.jobs.summary import axis_hint, count_share
+from meshwb.workbench.jobs.surveys import survey, survey_spec
 from meshwb.workbench.workspace.library import Findings, find_entries, read_findings
 from meshwb.workbench.workspace.store import Workspace
 from meshwb.workbench.workspace.victims import DEFAULT_VICTIM, find_victim
@@ -91,8 +93,9 @@ def predict(
     here = open_workspace(ctx, workspace)
     model = find_victim(here, victim)
     defense = None if defense and defense.lower() == "none" else defense
-    answerer = actions.survey_spec(model, up, defense).answerer(model.digest)
-    named = [(str(entry.path), entry) for entry in read_cases(cases.absolute())] if cases else []
+    answerer = survey_spec(model, up, defense).answerer(model.digest)
+    listed = read_cases(expand_home(cases).absolute()) if cases else []
+    named = [(str(entry.path), entry) for entry in listed]
     for mesh in meshes or ():
         entries = find_entries(here, mesh)
         named += [(mesh if Path(mesh).is_file() else str(entry.path), entry) for entry in entries]
@@ -124,7 +127,7 @@ def _survey(
     workspace: Workspace, paths: list[str], victim: str, up: UpAxis, defense: str | None
 ) -> dict[str, str | None]:
     """Have the worker fill the library's gaps, and give the cause for each that it could not."""
-    if (run_id := actions.survey(workspace, paths, victim, up, defense)) is None:
+    if (run_id := survey(workspace, paths, victim, up, defense)) is None:
         return {}
     try:
         runs = follow(workspace, [run_id])

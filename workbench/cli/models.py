@@ -9,6 +9,7 @@ import typer
 from meshwb.core.data.cases import read_cases, read_class_names
 from meshwb.core.data.files import read_mesh
 from meshwb.core.data.names import suggestion
+from meshwb.core.data.source import existing_file, expand_home
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.preparation import UpAxis, to_z_up
 from meshwb.models.cards import IMPORT_SETTINGS, KNOWN_CLASSES, Card
@@ -149,22 +150,24 @@ def add(
         raise InputError(f"--set {key}", f"no such setting; {hint}")
     destination = new_model_path(here, name)
     names = _class_names(here, classes) if classes else None
-    entries = read_cases(cases) if cases else []
+    entries = read_cases(expand_home(cases)) if cases else []
     examples = [(to_z_up(read_mesh(e.path), cases_up), e.label) for e in entries if e.label]
     if cases and not examples:
         raise InputError(cases, "gives no labels")
     from meshwb.models.importing import add_model  # imports torch
 
-    card = add_model(file, destination, classes=names, examples=examples, **stated)
+    card = add_model(expand_home(file), destination, classes=names, examples=examples, **stated)
     _show(card, destination, as_json)
 
 
 def _class_names(workspace: Workspace, source: str) -> list[str]:
-    if Path(source).is_file():
-        return read_class_names(Path(source))
+    if file := existing_file(source):
+        return read_class_names(file)
     if known := KNOWN_CLASSES.get(source.casefold()):
         return list(known)
-    return sorted({entry.label for entry in find_entries(workspace, source) if entry.label})
+    if not (labels := {entry.label for entry in find_entries(workspace, source) if entry.label}):
+        raise InputError(source, "has no folders named for classes: give a file of their names")
+    return sorted(labels)
 
 
 @app.command()

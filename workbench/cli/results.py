@@ -1,18 +1,14 @@
-"""What came of runs: `results`, `diff` and `log`, and the report that ends a wait."""
+"""Commands on what came of runs: `results`, `diff` and `log`."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from meshwb.core.data.names import suggestion
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.verdict import Distortion, figure
-from meshwb.models.cards import Card
-from meshwb.models.defenses.cards import DefenseCard
 from meshwb.workbench.cli.common import (
-    FAILED,
     JsonOption,
     RunArgument,
     WorkspaceOption,
@@ -23,113 +19,14 @@ from meshwb.workbench.cli.common import (
     print_table,
     say,
 )
-from meshwb.workbench.cli.models import card_document, print_card
-from meshwb.workbench.jobs.awaited import note_reported
-from meshwb.workbench.jobs.forms import command_of
-from meshwb.workbench.jobs.outputs import card_of, published_file
-from meshwb.workbench.jobs.queue import Item, Run, get_run, list_items
+from meshwb.workbench.cli.outcomes import full_document, tell_outcomes
+from meshwb.workbench.jobs.queue import get_run, list_items
 from meshwb.workbench.jobs.summary import differences, summarise
 from meshwb.workbench.viewer.captions import deviation_rows, other_verdicts, threat_rows
 from meshwb.workbench.workspace.live import read_log
 from meshwb.workbench.workspace.results import Result, read_result
-from meshwb.workbench.workspace.store import Workspace
 
-MOST_ROWS = 40
-"""Meshes listed when a run ends. `meshwb results` lists them all."""
 LIKELIEST_CLASSES = 5
-
-
-def run_document(run: Run) -> dict[str, Any]:
-    names = ("id", "state", "done", "total", "kind", "title", "victim", "device", "created", "eta")
-    counts = ("fooled", "resisted", "misclassified", "skipped", "refused", "failed")
-    return {name: getattr(run, name) for name in (*names, *counts, "error")}
-
-
-def full_document(workspace: Workspace, run: Run) -> dict[str, Any]:
-    summary, card = summarise(workspace, run.id), _card(workspace, run)
-    return run_document(run) | {
-        "model": card_document(card, published_file(workspace, run)) if card else None,
-        "success_rate": summary.success.value if summary.success else None,
-        "command": command_of(run.spec),
-        "spec": run.spec.model_dump(mode="json"),
-        "summary": summary.model_dump(mode="json"),
-        "meshes": [_item_document(item) for item in list_items(workspace, run.id)],
-    }
-
-
-def _item_document(item: Item) -> dict[str, Any]:
-    names = ("name", "path", "state", "cause", "label", "target", "prediction", "seconds", "folder")
-    return {name: getattr(item, name) for name in names} | {
-        "success": item.verdict.success if item.verdict else None,
-        "distortion": item.verdict.distortion.model_dump() if item.verdict else None,
-    }
-
-
-def report(
-    workspace: Workspace, runs: Sequence[Run], as_json: bool, every_mesh: bool = False
-) -> None:
-    """Causes and warnings on standard error and, unless JSON is wanted, tables on the output."""
-    for run in runs:
-        items = list_items(workspace, run.id)
-        summary, judged = summarise(workspace, run.id), any(item.verdict for item in items)
-        if not as_json:
-            out.print(
-                plain(
-                    f"Run {run.id}: {', '.join(filter(None, [run.title, run.victim, run.state]))}"
-                ),
-                style="bold",
-            )
-            if card := _card(workspace, run):
-                print_card(card, published_file(workspace, run))
-            elif not run.model:
-                if judged and (every_mesh or (len(runs) == 1 and run.total <= MOST_ROWS)):
-                    _print_items(items)
-                print_table(None, [*summary.rows(), *(_places(workspace, run) if judged else ())])
-        for item in items:
-            if item.cause:
-                say(
-                    f"{item.state}: {item.cause}"
-                    if item.path in item.cause
-                    else f"{item.state}: {item.path}: {item.cause}",
-                    "red",
-                )
-        for warning in summary.warnings:
-            say(warning, "red" if warning == run.error else "yellow")
-        note_reported(workspace, run)
-
-
-def exit_status(runs: Sequence[Run], asked: int) -> int:
-    """0 only if each of the `asked` runs went through with no mesh refused or failed."""
-    return 0 if sum(run.completed == run.total for run in runs) == asked else FAILED
-
-
-def _card(workspace: Workspace, run: Run) -> Card | DefenseCard | None:
-    """That of the model which the run made, unless it has been removed."""
-    if run.model and run.state == "done" and (file := published_file(workspace, run)).exists():
-        return card_of(run, file)
-    return None
-
-
-def _places(workspace: Workspace, run: Run) -> list[tuple[str, object]]:
-    places = {"Results": workspace.run_folder(run.id), "Copies": getattr(run.spec, "out", None)}
-    return [(title, place) for title, place in places.items() if place]
-
-
-def _print_items(items: Sequence[Item]) -> None:
-    def row(item: Item) -> list[object]:
-        cells: list[object] = [item.name, item.state, item.label, item.target]
-        if verdict := item.verdict:
-            draws = f"{verdict.hits}/{verdict.draws}"
-            if points := verdict.as_points:
-                draws += f", as points {points.hits}/{points.draws}"
-            cost = verdict.distortion
-            cells += [item.prediction, draws, figure(cost.chamfer, ".2g"), figure(cost.l2, ".2g")]
-        return cells
-
-    print_table(
-        ["MESH", "OUTCOME", "LABEL", "TARGET", "NOW", "HITS", "CHAMFER", "L2"], map(row, items)
-    )
-    print()
 
 
 def _print_result(result: Result, folder: Path) -> None:
@@ -175,7 +72,7 @@ def results(
     here = open_workspace(ctx, workspace)
     found = get_run(here, run)
     if mesh is None:
-        report(here, [found], as_json, every_mesh=True)
+        tell_outcomes(here, [found], as_json, every_mesh=True)
         if as_json:
             print_json(full_document(here, found))
         return

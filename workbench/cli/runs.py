@@ -9,17 +9,20 @@ from rich.filesize import decimal
 
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.workbench.cli.common import (
+    BAD_INPUT,
+    FAILED,
     JsonOption,
     RunArgument,
     RunsArgument,
     WorkspaceOption,
+    complain,
     open_workspace,
     print_json,
     print_table,
     say,
 )
 from meshwb.workbench.cli.following import follow
-from meshwb.workbench.cli.results import exit_status, full_document, report, run_document
+from meshwb.workbench.cli.outcomes import exit_status, full_document, run_document, tell_outcomes
 from meshwb.workbench.jobs import actions
 from meshwb.workbench.jobs.awaited import awaited_runs, expect
 from meshwb.workbench.jobs.estimate import duration
@@ -91,7 +94,7 @@ def wait(
     if not ids:
         say("Nothing is queued or running. `meshwb jobs` lists paused and earlier runs.")
     finished = follow(here, ids, timeout)
-    report(here, finished, as_json)
+    tell_outcomes(here, finished, as_json)
     if as_json:
         print_json({"runs": [full_document(here, run) for run in finished]})
     raise typer.Exit(exit_status(finished, len(ids)))
@@ -100,13 +103,23 @@ def wait(
 def _act(
     workspace: Workspace, action: Callable[[Workspace, int], object], ids: list[int], as_json: bool
 ) -> None:
+    """A run that refuses does not keep the action from the others."""
+    done, refusals = [], []
     for run_id in ids:
-        action(workspace, run_id)
-    _tell(workspace, ids, as_json)
+        try:
+            action(workspace, run_id)
+            done.append(run_id)
+        except InputError as error:
+            refusals.append(error)
+    _tell(workspace, done, refusals, as_json)
 
 
-def _tell(workspace: Workspace, ids: list[int], as_json: bool) -> None:
+def _tell(workspace: Workspace, ids: list[int], refusals: list[InputError], as_json: bool) -> None:
     expect(workspace, ids)
+    for refusal in refusals:
+        complain(refusal)
+    if refusals and not ids:
+        raise typer.Exit(BAD_INPUT)
     runs = [get_run(workspace, run_id) for run_id in ids]
     for run in runs:
         say(f"Run {run.id} is {run.state}, with {run.done} of {run.total} done.")
@@ -114,6 +127,8 @@ def _tell(workspace: Workspace, ids: list[int], as_json: bool) -> None:
         say("There is no run to do that to.")
     if as_json:
         print_json({"runs": [run_document(run) for run in runs]})
+    if refusals:
+        raise typer.Exit(FAILED)
 
 
 def pause(
@@ -169,7 +184,8 @@ def retry(
     if runs:
         _act(here, actions.retry, _ids(here, runs), as_json)
     else:
-        _tell(here, actions.retry_failed(here), as_json)
+        refusals: list[InputError] = []
+        _tell(here, actions.retry_failed(here, refusals.append), refusals, as_json)
 
 
 def move(

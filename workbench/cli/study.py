@@ -18,6 +18,7 @@ from meshwb.workbench.cli.common import (
     say,
 )
 from meshwb.workbench.cli.following import follow
+from meshwb.workbench.cli.outcomes import run_document
 from meshwb.workbench.cli.report import (
     FiguresOption,
     FormatOption,
@@ -25,7 +26,6 @@ from meshwb.workbench.cli.report import (
     QuickOption,
     hand_over,
 )
-from meshwb.workbench.cli.results import run_document
 from meshwb.workbench.jobs.awaited import expect, note_reported
 from meshwb.workbench.jobs.estimate import duration
 from meshwb.workbench.jobs.queue import Run, get_run
@@ -72,7 +72,10 @@ def study(
     studies = [each for name in names for each in find_studies(name, quick)]
     if copy:
         copies = [copy_study(each, copy) for each in studies]
-        print_json(copies) if as_json else print_table(None, ([path] for path in copies))
+        if as_json:
+            print_json(copies)
+        else:
+            print_table(None, ([path] for path in copies))
         return
     if detach and (file or form or figures):
         raise InputError("--detach", "returns before there is a report: `meshwb report` makes it")

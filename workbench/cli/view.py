@@ -11,6 +11,7 @@ import typer
 from pydantic import ValidationError
 
 from meshwb.core.data.files import MESH_SUFFIXES
+from meshwb.core.data.source import expand_home
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.workbench.cli.common import (
     JsonOption,
@@ -146,7 +147,7 @@ def view(
 def send() -> None:
     """Answer `meshwb view HOST:RUN` from another machine."""
     wish = remote.Wish(**json.load(sys.stdin))
-    root = Path(wish.workspace).expanduser() if wish.workspace else None
+    root = expand_home(wish.workspace) if wish.workspace else None
     if root and not (root / DATABASE).exists():
         raise InputError(root, "is no workspace")
     folders = results_in(_run_with_results(Workspace.open(root), wish.run)[1])

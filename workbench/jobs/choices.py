@@ -24,6 +24,7 @@ DEFAULT_ATTACK = {"points": "iso", "mesh": "walk"}
 DEFAULT_ROBUST = RobustSettings()
 GROUPS: dict[str, type[BaseModel]] = {"robust": RobustSettings, "scan": ScanSettings}
 """Settings that users type behind the name of their group, as in `scan_views`."""
+_NUMBERS = {"int_parsing": "a whole number", "float_parsing": "a number"}
 
 
 def group_fields(group: str) -> dict[str, str]:
@@ -106,7 +107,9 @@ def field_errors(model: type[BaseModel], error: ValidationError) -> list[InputEr
     for fault in error.errors():
         name = str(fault["loc"][0]) if fault["loc"] else first
         message = fault["msg"].replace("Input should", "must").replace("Field ", "is ")
-        if fault["type"] == "string_pattern_mismatch":
+        if fault["type"] in _NUMBERS:
+            message = f"must be {_NUMBERS[fault['type']]}, not {fault['input']!r}"
+        elif fault["type"] == "string_pattern_mismatch":
             message = f"must be {model.model_fields[name].description}"
         errors.append(InputError(name, message.removeprefix("Value error, ")))
     return errors

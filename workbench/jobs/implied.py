@@ -5,6 +5,7 @@ from contextlib import suppress
 from meshwb.core.errors import MeshwbError
 from meshwb.workbench.jobs.choices import DEFAULT_ATTACK, DEFAULT_ROBUST
 from meshwb.workbench.jobs.fields import OFF, Kind, Texts, fields_for
+from meshwb.workbench.jobs.imitators import data_for
 from meshwb.workbench.jobs.queue import Run, get_run, select_runs
 from meshwb.workbench.jobs.spec import AttackSpec, EvaluateSpec, as_text
 from meshwb.workbench.plugins.records import known_attacks
@@ -22,6 +23,9 @@ def implied(workspace: Workspace, kind: Kind, texts: Texts) -> dict[str, str]:
             values |= _by_victim(workspace, texts.get("victim", DEFAULT_VICTIM))
         elif kind == "evaluate":
             values = _by_run(workspace, get_run(workspace, texts.get("run", "last")), texts)
+        elif kind == "imitate" and "victim" in texts and "data" not in texts:
+            data = data_for(workspace, find_victim(workspace, texts["victim"]))
+            values = {name: str(value) for name, value in data.items()}
     fields = fields_for(kind, values | dict(texts))
     return {name: text for name, text in values.items() if name in fields}
 

@@ -9,6 +9,7 @@ from meshwb.workbench.jobs.queue import Item, ItemState, Run, to_item
 from meshwb.workbench.jobs.spec import SurveySpec
 from meshwb.workbench.workspace.library import store_findings
 from meshwb.workbench.workspace.live import append_log, clear_live, live_folder
+from meshwb.workbench.workspace.results import Judgement
 from meshwb.workbench.workspace.store import Workspace
 
 MOST_CRASHES = 3
@@ -16,6 +17,11 @@ MOST_KILLS = 10
 """Higher, since a kill more often comes from outside than from the mesh or the model."""
 
 _THIS_ITEM = "WHERE run = ? AND number = ? AND state = 'running'"
+
+
+class _Entered(Judgement):
+    code: str
+    """The digests of the engine and of any plug-in attack, which tell when a run mixes two."""
 
 
 def log(workspace: Workspace, run_id: int, message: str) -> None:
@@ -101,6 +107,16 @@ def stop_run(workspace: Workspace, run_id: int, cause: str, bad_input: bool = Fa
     log(workspace, run_id, f"stopped: {cause}")
 
 
+def pin_imitator(workspace: Workspace, run: Run, digest: str) -> None:
+    """Tell the attacks that waited for this run's imitator which file that is."""
+    with workspace.write() as database:
+        database.execute(
+            "UPDATE runs SET spec = json_set(spec, '$.imitator_file.digest', ?) "
+            "WHERE json_extract(spec, '$.after') = ?",
+            (digest, run.id),
+        )
+
+
 def finish(workspace: Workspace, run: Run, item: Item, ending: Ending, seconds: float) -> None:
     lines = [*ending.remarks, f"{ending.state}: {ending.cause}" if ending.cause else ending.state]
     if result := ending.result:
@@ -127,6 +143,7 @@ def record(
     """Enter an item's ending, unless someone has changed its state from `before`."""
     columns: dict[str, object] = {"state": ending.state, "cause": ending.cause, "seconds": seconds}
     if result := ending.result:
+        code = " ".join(result.provenance.versions.get(part, "") for part in ("code", "plug-in"))
         columns |= {
             "seconds": result.seconds,
             "labelled": result.labelled,
@@ -134,7 +151,7 @@ def record(
             "target": result.target,
             "prediction": result.prediction,
             "likely_up": result.likely_up,
-            "verdict": result.verdict.model_dump_json(),
+            "verdict": _Entered(**dict(result.verdict), code=code).model_dump_json(),
         }
     database.execute(
         f"UPDATE items SET {', '.join(f'{name} = ?' for name in columns)} "

@@ -7,15 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
+from meshwb.core.data.archives import is_archive
 from meshwb.core.data.atomic import atomic_write
-from meshwb.core.data.datasets import Entry
+from meshwb.core.data.datasets import Entry, is_mesh_name
 from meshwb.core.errors import InputError
 from meshwb.models.cards import SUFFIX, Card, read_card
 from meshwb.models.defenses.cards import DefenseCard, read_defense_card
 from meshwb.workbench.jobs.messages import Ending
-from meshwb.workbench.jobs.queue import Run
+from meshwb.workbench.jobs.queue import Run, list_items, result_folders
 from meshwb.workbench.jobs.spec import AttackSpec, TrainSpec
-from meshwb.workbench.workspace.results import ATTACKED, CLEAN, Result, read_arrays
+from meshwb.workbench.workspace.results import ATTACKED, CLEAN, Result, read_arrays, read_result
 from meshwb.workbench.workspace.store import Workspace, file_identity
 from meshwb.workbench.workspace.victims import file_digest, model_path, new_model_path
 
@@ -62,6 +63,10 @@ def check_out_folder(out: Path, entries: Sequence[Entry], suffixes: Sequence[str
 
     The outputs are those of `--out`, or else a file of each entry's name with each of `suffixes`.
     """
+    if is_archive(out):
+        raise InputError(out, "must be a folder; `meshwb export --format bundle` writes a .zip")
+    if (is_mesh_name(out.name) or out.suffix.lower() == ".3mf") and not out.is_dir():
+        raise InputError(out, "must be a folder, in which each mesh gets a file of its own name")
     existing = next(folder for folder in (out, *out.parents) if folder.exists())
     if not existing.is_dir():
         raise InputError(existing, "is a file, where a folder is needed")
@@ -93,3 +98,20 @@ def copy_out(folder: Path, result: Result, out: Path) -> None:
     if result.verdict.distortion.l2 is None and (cloud := read_arrays(folder).cloud) is not None:
         with atomic_write(out / "points" / f"{result.name}.xyz") as copy:
             np.savetxt(copy, cloud, "%.17g")
+
+
+def results_to_export(workspace: Workspace, run: Run) -> list[Path]:
+    if not (folders := result_folders(workspace, run.id)):
+        raise InputError(f"run {run.id}", "has no attacked meshes to export")
+    return folders
+
+
+def export_meshes(workspace: Workspace, run: Run, out: Path) -> int:
+    """Do for a run's results so far what `--out` does, and count them."""
+    results = {folder: read_result(folder) for folder in results_to_export(workspace, run)}
+    inputs = {item.name: item.path for item in list_items(workspace, run.id)}
+    inputs |= {each.name: each.source for each in results.values()}  # an evaluation lists folders
+    check_out_folder(out, [Entry(Path(path), name) for name, path in inputs.items()])
+    for folder, result in results.items():
+        copy_out(folder, result, out)
+    return len(results)

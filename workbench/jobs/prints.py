@@ -6,11 +6,10 @@ from pathlib import Path
 
 from meshwb.core.data.datasets import Entry
 from meshwb.core.data.files import read_mesh, write_print
-from meshwb.core.errors import InputError
 from meshwb.core.evaluation.physical import Printability, PrintSettings
 from meshwb.core.geometry.preparation import to_z_up
-from meshwb.workbench.jobs.outputs import check_out_folder
-from meshwb.workbench.jobs.queue import Run, result_folders
+from meshwb.workbench.jobs.outputs import check_out_folder, results_to_export
+from meshwb.workbench.jobs.queue import Run
 from meshwb.workbench.workspace.results import ATTACKED, read_result
 from meshwb.workbench.workspace.store import Workspace
 
@@ -34,9 +33,7 @@ def export_prints(
     """Write each result so far, printable or not, and tell how it would print."""
     from meshwb.core.evaluation.printing import on_print_bed, printability
 
-    results = {folder: read_result(folder) for folder in result_folders(workspace, run.id)}
-    if not results:
-        raise InputError(f"run {run.id}", "has no attacked meshes to print")
+    results = {folder: read_result(folder) for folder in results_to_export(workspace, run)}
     suffixes = [f".{name}" for name in formats]
     check_out_folder(out, [Entry(Path(r.source), r.name) for r in results.values()], suffixes)
     for folder, result in results.items():

@@ -155,7 +155,8 @@ def get_run(workspace: Workspace, run: int | str) -> Run:
     else:
         raise InputError(f"run {run}", "a run is named by its number, or as 'last'")
     if not found:
-        raise InputError(f"run {run}", f"no such run in {workspace.root}; see `meshwb jobs`")
+        advice = "it has none yet" if name == "last" else "see `meshwb jobs`"
+        raise InputError(f"run {run}", f"no such run in {workspace.root}; {advice}")
     return found[0]
 
 

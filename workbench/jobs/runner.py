@@ -20,6 +20,7 @@ import torch
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.core.geometry.batch import batch_size
 from meshwb.workbench.jobs.messages import Ending, Fault, Onward, Order, Reply, Stage, storage_fault
+from meshwb.workbench.jobs.pins import StaleError
 from meshwb.workbench.jobs.processes import exit_on
 from meshwb.workbench.jobs.stages import attack, cache, evaluate, survey, train
 from meshwb.workbench.jobs.stages.context import Context, VictimError
@@ -89,6 +90,8 @@ def answer(workspace: Workspace, order: Order) -> Reply:
             replace(each, load=pickle.dumps(each.load)) if isinstance(each, Onward) else each
             for each in answers
         ]
+    except StaleError as error:
+        return Fault("victim", error.with_advice(order.run))
     except VictimError as error:
         return Fault("victim", str(error))
     except OSError as error:  # trouble with an input is an InputError, so this is with an output

@@ -10,12 +10,13 @@ from meshwb.core.errors import InputError
 from meshwb.workbench.jobs import ledger
 from meshwb.workbench.jobs.machines import Cluster, Machine
 from meshwb.workbench.jobs.messages import FIRST_STAGE, Ending, Fault, Reply, storage_fault
-from meshwb.workbench.jobs.outputs import deliver
+from meshwb.workbench.jobs.outputs import deliver, published_file
 from meshwb.workbench.jobs.processes import Process
 from meshwb.workbench.jobs.queue import RUNNABLE, Run, select_runs
 from meshwb.workbench.jobs.station import Job, Station
 from meshwb.workbench.workspace.live import append_log
 from meshwb.workbench.workspace.store import Workspace
+from meshwb.workbench.workspace.victims import file_digest
 
 
 class Scheduler:
@@ -159,6 +160,9 @@ class Scheduler:
     def _finish(self, station: Station, job: Job, ending: Ending) -> None:
         try:
             deliver(self.workspace, job.run, ending)
+            if job.run.kind == "imitate" and ending.state == "done":
+                digest = file_digest(published_file(self.workspace, job.run))
+                ledger.pin_imitator(self.workspace, job.run, digest)
         except InputError as error:
             ending = Ending("refused", str(error))
         except OSError as error:

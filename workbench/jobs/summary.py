@@ -176,13 +176,22 @@ def summarise(workspace: Workspace, run_id: int) -> Summary:
             if values and None not in values
         },
         newly_crossing=sum(cost.crossings > cost.clean_crossings for cost in costs),
-        warnings=list(_warnings(run, judged)),
+        warnings=list(_warnings(workspace, run, judged)),
     )
 
 
-def _warnings(run: Run, judged: Sequence[Item]) -> Iterator[str]:
+def _warnings(workspace: Workspace, run: Run, judged: Sequence[Item]) -> Iterator[str]:
     if run.error:
         yield run.error
+    query = (
+        "SELECT DISTINCT json_extract(verdict, '$.code') FROM items "
+        "WHERE run = ? AND verdict NOT NULL"
+    )
+    if (versions := len(workspace.read(query, run.id))) > 1:
+        yield (
+            f"Its results come from {versions} versions of meshwb or of the attack's plug-in, as "
+            f"each one's provenance tells. `meshwb clone {run.id}` makes them all with one"
+        )
     if unlabelled := sum(not item.labelled for item in judged):
         yield (
             f"{unlabelled} of {len(judged)} meshes had no label among the victim's classes, "
@@ -211,6 +220,9 @@ def differences(*runs: Run) -> dict[str, tuple[str, ...]]:
         if isinstance(flat.get("meshes"), list):
             flat["meshes"] = " ".join(flat["meshes"])
         flat |= {"kind": run.kind, "weights": (run.victim_digest or "")[:12]}
+        for part in ("imitator", "defense"):
+            if file := getattr(run.spec, f"{part}_file", None):
+                flat[f"{part}_weights"] = (file.digest or "")[:12]
         return {name: as_text(value) for name, value in flat.items()}
 
     each = [settings(run) for run in runs]

@@ -13,22 +13,22 @@ from typing import TypeVar
 
 from meshwb.core.attacks.outline import Function, OwnAttack
 from meshwb.core.attacks.registry import ATTACKS
+from meshwb.core.data.source import expand_home
 from meshwb.core.defenses.own import OwnDefense
 from meshwb.core.defenses.registry import DEFENSES
 from meshwb.core.errors import InputError
 from meshwb.models.cards import shipped_cards
 from meshwb.models.own import OwnVictim
 from meshwb.workbench.jobs.fields import fields_for
+from meshwb.workbench.jobs.pins import pinned_defense, pinned_victim
 from meshwb.workbench.jobs.spec import AttackSpec
 from meshwb.workbench.plugins.records import (
     Plugin,
     VictimRecord,
     code_digest,
-    defense_plugins,
     list_plugins,
     read_source,
     save_plugin,
-    victim_plugins,
 )
 
 Offer = TypeVar("Offer", OwnVictim, OwnAttack, OwnDefense)
@@ -41,7 +41,7 @@ _MAKERS = {
 
 def add_plugin(file: Path, models: Collection[str] = ()) -> Plugin:
     """Run `file` and register what it offers. Its victims cannot have the names in `models`."""
-    file = file.expanduser().resolve()
+    file = expand_home(file).resolve()
     if file.suffix.lower() != ".py":
         raise InputError(file, "is not a Python file; `meshwb models add` imports checkpoints")
     try:
@@ -99,10 +99,7 @@ def add_plugin(file: Path, models: Collection[str] = ()) -> Plugin:
 
 def own_victim(name: str, digest: str) -> OwnVictim:
     """A registered victim, which must be the one that `digest` was taken of."""
-    if not (plugin := victim_plugins().get(name)):
-        raise InputError(name, "its plug-in is not registered; `meshwb plugins add` does that")
-    if plugin.victims[name].digest != digest:
-        raise InputError(name, "has changed since the run was queued; clone the run to use it")
+    plugin = pinned_victim(name, digest)
     victim = _offer(plugin, "VICTIMS", OwnVictim, name)
     if _digest(plugin.digest, name, victim) != digest:
         raise InputError(
@@ -115,11 +112,7 @@ def own_victim(name: str, digest: str) -> OwnVictim:
 
 def own_defense(name: str, digest: str | None) -> OwnDefense:
     """A registered defence, whose plug-in must be the one that `digest` was taken of."""
-    if not (plugin := defense_plugins().get(name)):
-        raise InputError(name, "its plug-in is not registered; `meshwb plugins add` does that")
-    if plugin.digest != digest:
-        raise InputError(name, "has changed since the run was queued; clone the run to use it")
-    return _offer(plugin, "DEFENSES", OwnDefense, name)
+    return _offer(pinned_defense(name, digest), "DEFENSES", OwnDefense, name)
 
 
 def attack_function(plugin: Plugin, name: str) -> Function:

@@ -20,7 +20,7 @@ from meshwb.core.attacks.outline import Function, Outline
 from meshwb.core.attacks.recipes import Attack
 from meshwb.core.attacks.registry import ATTACKS
 from meshwb.core.data.atomic import atomic_write
-from meshwb.core.data.source import blaming
+from meshwb.core.data.source import blaming, expand_home
 from meshwb.core.defenses.registry import DEFENSES
 from meshwb.core.errors import InputError
 from meshwb.models.cards import Card
@@ -152,6 +152,6 @@ def save_plugin(plugin: Plugin) -> None:
 def remove_plugin(file: Path) -> None:
     """Forget a plug-in. Its file, and the runs that used it, stay."""
     try:
-        _record_of(file.expanduser().resolve()).unlink()
+        _record_of(expand_home(file).resolve()).unlink()
     except FileNotFoundError:
         raise InputError(file, "is not among those that `meshwb plugins` lists") from None

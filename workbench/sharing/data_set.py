@@ -14,7 +14,8 @@ from meshwb.core.errors import InputError
 from meshwb.core.geometry.mesh import Floats, Mesh
 from meshwb.core.geometry.preparation import to_z_up
 from meshwb.core.seeds import derive_seed
-from meshwb.workbench.jobs.queue import Run, result_folders
+from meshwb.workbench.jobs.outputs import check_out_folder, results_to_export
+from meshwb.workbench.jobs.queue import Run
 from meshwb.workbench.jobs.summary import summarise
 from meshwb.workbench.workspace import results
 from meshwb.workbench.workspace.results import Result
@@ -45,10 +46,10 @@ The meshes keep the licence and the credit of the data that they came from."""
 
 def export_data_set(workspace: Workspace, run: Run, out: Path) -> int:
     """Write the results so far as a new folder, which appears whole, and count them."""
-    if not (folders := result_folders(workspace, run.id)):
-        raise InputError(f"run {run.id}", "has no attacked meshes to export")
+    folders = results_to_export(workspace, run)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(out, "exists: a data set needs a new or an empty folder")
+    check_out_folder(out, [])
     saved = list(map(results.read_result, folders))
     (out := out.resolve()).parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial", dir=out.parent) as scratch:
@@ -134,9 +135,10 @@ def _readme(workspace: Workspace, run: Run, saved: Sequence[Result]) -> str:
             provenance[title] = shown | {"specification": _without_folders(spec)}
     summary = summarise(workspace, run.id)
     rows = [*summary.rows(), *(("Warning", text) for text in summary.warnings)]
+    width = max(len(title) for title, _ in rows) + 2
     parts = [
         f"# {len(saved)} adversarial meshes, made with meshwb",
-        _verbatim("\n".join(f"{title:<20}{_without_folders(text)}" for title, text in rows)),
+        _verbatim("\n".join(f"{title:<{width}}{_without_folders(text)}" for title, text in rows)),
         "Brackets hold 95% intervals. Distances are for the clean mesh scaled to the unit ball.",
         "## Files",
         CONTENT,

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 from meshwb.core.data.names import suggestion
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.physical import PrintSettings
-from meshwb.workbench.jobs.actions import export_meshes
 from meshwb.workbench.jobs.choices import field_errors
+from meshwb.workbench.jobs.outputs import export_meshes
 from meshwb.workbench.jobs.prints import PRINT_FORMATS, Print
 from meshwb.workbench.sharing.data_set import export_data_set
 from meshwb.workbench.sharing.packing import export_bundle

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from meshwb.core.data.atomic import sync
+from meshwb.core.data.source import expand_home
 from meshwb.core.errors import MeshwbError
 from meshwb.workbench.jobs import ledger
 from meshwb.workbench.jobs.messages import Ending
@@ -37,7 +38,7 @@ def import_bundle(workspace: Workspace, path: Path) -> list[Imported]:
     """Add what the workspace lacks of a bundle. Nothing is added unless all of it is sound."""
     ids: dict[int, int] = {}
     report = []
-    with opened(workspace, path.expanduser()) as bundle:
+    with opened(workspace, expand_home(path)) as bundle:
         for bundled in bundle.manifest.runs:
             victim = _victim_here(workspace, bundled)
             run = _earlier(workspace, bundled) or _add_run(workspace, bundled, victim, ids)

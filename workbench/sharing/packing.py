@@ -5,6 +5,7 @@ from pathlib import Path
 
 from meshwb.core.data.atomic import atomic_write
 from meshwb.core.errors import InputError
+from meshwb.workbench.jobs.outputs import results_to_export
 from meshwb.workbench.jobs.queue import Item, Run, list_items, select_runs
 from meshwb.workbench.sharing.manifest import (
     MANIFEST,
@@ -15,15 +16,14 @@ from meshwb.workbench.sharing.manifest import (
     is_plain_data,
     source_of,
 )
-from meshwb.workbench.workspace.results import read_result
+from meshwb.workbench.workspace.results import check_result
 from meshwb.workbench.workspace.store import Workspace
 
 
 def export_bundle(workspace: Workspace, run: Run, out: Path) -> int:
     """Write the results so far, with those of the runs that it builds on, and count its own."""
+    count = len(results_to_export(workspace, run))
     runs = [(each, list_items(workspace, each.id)) for each in _lineage(workspace, run)]
-    if not (count := sum(bool(item.folder) for item in runs[-1][1])):
-        raise InputError(f"run {run.id}", "has no attacked meshes to export")
     out = out / f"run-{run.id}.zip" if out.is_dir() else out
     if out.exists() and not _is_bundle(out):
         raise InputError(out, "exists, and is no bundle: choose another name")
@@ -36,7 +36,7 @@ def export_bundle(workspace: Workspace, run: Run, out: Path) -> int:
         for bundled, (_, items) in zip(manifest.runs, runs, strict=True):
             for listed, item in zip(bundled.items, items, strict=True):
                 if item.folder:
-                    read_result(item.folder)  # names one that is lost
+                    check_result(item.folder)  # or the whole bundle would be refused
                     for part in sorted(item.folder.iterdir()):
                         if is_plain_data(part.name):
                             archive.write(part, bundled.folder_of(listed) / part.name)

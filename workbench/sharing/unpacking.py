@@ -108,9 +108,10 @@ def _read_manifest(path: Path, file: Path) -> Manifest:
 
 
 def _check_settings(spec: Judging) -> None:
-    """Later plans and reports read those of our own attacks. A plug-in's may be anything."""
+    """Later plans and reports read those that we know. Another release may have had more."""
     if isinstance(spec, AttackSpec) and spec.attack in ATTACKS:
-        type(ATTACKS[spec.attack].presets[spec.preset].defaults).model_validate(spec.settings)
+        model = type(ATTACKS[spec.attack].presets[spec.preset].defaults)
+        model.model_validate({n: v for n, v in spec.settings.items() if n in model.model_fields})
 
 
 def _check(path: Path, bundle: Bundle, run: BundledRun, item: BundledItem) -> None:

@@ -13,7 +13,7 @@ from meshwb.core.data.datasets import Entry
 from meshwb.core.data.names import suggestion
 from meshwb.core.errors import MeshwbError
 from meshwb.core.geometry.preparation import PrepareSettings
-from meshwb.workbench.jobs.actions import cases_of
+from meshwb.workbench.jobs.enqueuing import cases_of
 from meshwb.workbench.jobs.fields import Fields, Kind, Texts, choices_of, fields_for
 from meshwb.workbench.jobs.forms import Draft
 from meshwb.workbench.jobs.implied import implied, inherited

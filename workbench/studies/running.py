@@ -8,7 +8,7 @@ from sqlite3 import Connection
 
 from meshwb.core.data.datasets import Entry
 from meshwb.core.data.names import find_class
-from meshwb.workbench.jobs.actions import enqueue
+from meshwb.workbench.jobs.enqueuing import enqueue
 from meshwb.workbench.jobs.estimate import duration, estimate_each
 from meshwb.workbench.jobs.launch import revive
 from meshwb.workbench.jobs.spec import AttackSpec, EvaluateSpec

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from meshwb.core.data.archives import archive_stem, is_archive, unpack
 from meshwb.core.data.public import PUBLIC_SETS, download
-from meshwb.core.data.source import blaming
+from meshwb.core.data.source import blaming, expand_home
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.workbench.workspace.library import Source, add_source, list_sources, remove_source
 from meshwb.workbench.workspace.store import Workspace
@@ -27,7 +27,8 @@ def add_data(
     workspace: Workspace, path: Path, name: str | None = None, listener: Listener = _unheard
 ) -> Source:
     """List a folder or a mesh file where it is, or unpack an archive into the workspace."""
-    path = path.expanduser()
+    with blaming(path := expand_home(path)):
+        path.stat()
     if not is_archive(path):
         return add_source(workspace, path, name)
     name = name or archive_stem(path)

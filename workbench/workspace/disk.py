@@ -31,9 +31,8 @@ def free_space(workspace: Workspace) -> int:
     for file in workspace.prepared.glob("*.npz"):
         file.unlink(missing_ok=True)
     folders = [folder for folder in workspace.runs.iterdir() if folder.name.isdecimal()]
-    at_rest = dict(
-        map(tuple, workspace.read("SELECT id, done = total OR (hold NOT NULL) FROM runs"))
-    )
+    query = "SELECT id, done = total OR hold NOT NULL OR error NOT NULL FROM runs"
+    at_rest = dict(map(tuple, workspace.read(query)))
     for folder in folders:
         if int(folder.name) not in at_rest:
             shutil.rmtree(folder, ignore_errors=True)

@@ -10,6 +10,9 @@ from sqlite3 import Connection
 from pydantic import TypeAdapter
 
 from meshwb.core.data.datasets import Entry, file_entry, find_meshes, split_called
+from meshwb.core.data.names import find_class, suggestion
+from meshwb.core.data.public import PUBLIC_SETS
+from meshwb.core.data.source import expand_home
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.preparation import Health, UpAxis
 from meshwb.workbench.workspace.store import Workspace, file_stamp
@@ -43,7 +46,7 @@ class Findings:
 
     health: Health | None = None
     problem: str | None = None
-    """Why the file cannot be read, or else why the victim gave no answer."""
+    """Why the file cannot be read."""
     prediction: Prediction | None = None
 
 
@@ -84,7 +87,7 @@ def list_sources(workspace: Workspace) -> list[Source]:
 
 def add_source(workspace: Workspace, path: Path, name: str | None = None) -> Source:
     """List a folder or a file in the library. Adding it again looks for new meshes."""
-    path = path.expanduser().resolve()
+    path = expand_home(path).resolve()
     entries = find_meshes(path)
     name = name or (path.name if path.is_dir() else path.stem)
     if "/" in name or not name.strip():
@@ -111,31 +114,38 @@ def remove_source(workspace: Workspace, name: str) -> None:
 
 _Row = tuple[str, str, str | None, str | None]
 """A mesh's path, name, label and split."""
+_PARTS = (3, 2, 1)
+"""The columns that a part of a data set is looked for in, in this order."""
 
 
 def _rows(workspace: Workspace, source: str) -> Sequence[_Row]:
-    """The meshes of `NAME` or `NAME/SPLIT`."""
-    name, _, split = source.partition("/")
+    """The meshes of `NAME`, or of `NAME/PART/...`, where a part is a split, a class or a mesh."""
+    typed, *parts = source.split("/")
+    names = [known.name for known in list_sources(workspace)]
+    if (place := find_class(typed, names)) is None:
+        advice = f"the data sets are {', '.join(names)}"
+        if typed.casefold() in PUBLIC_SETS:
+            advice = f"`meshwb data get {typed.casefold()}` downloads it"
+        raise InputError(source, f"no such file, folder or data set; {advice}")
     rows: list[_Row]
-    if name == SAMPLES:
+    if (name := names[place]) == SAMPLES:
         rows = [(str(entry.path), entry.name, entry.label, entry.split) for entry in _samples()]
     else:
         query = "SELECT path, name, label, split FROM meshes WHERE source = ? ORDER BY rowid"
         rows = [tuple(row) for row in workspace.read(query, name)]
-    if not rows:
-        names = ", ".join(known.name for known in list_sources(workspace))
-        raise InputError(source, f"no such file, folder or data set; the data sets are {names}")
-    if not (wanted := split.strip("/").casefold()):
-        return rows
-    for column in (3, 2, 1):
-        if chosen := [row for row in rows if (row[column] or "").casefold() == wanted]:
-            return chosen
-    raise InputError(source, f"{name} has no split, class or mesh called {split}")
+    for part in filter(None, parts):
+        matches = ([r for r in rows if (r[c] or "").casefold() == part.casefold()] for c in _PARTS)
+        if not (chosen := next(filter(None, matches), None)):
+            known = dict.fromkeys(filter(None, (row[c] for c in _PARTS for row in rows)))
+            cause = f"has no split, class or mesh called {part}; {suggestion(part, known)}"
+            raise InputError(source, f"{name} {cause}")
+        rows = chosen
+    return rows
 
 
 def on_disk(mesh: str) -> bool:
     """Whether this is a file, a folder or `FOLDER/SPLIT`, and not a data set's name."""
-    path = Path(os.path.expanduser(mesh))  # noqa: PTH111 (these never raise)
+    path = expand_home(mesh)
     of_folder = "/" in mesh.rstrip("/") and split_called(path.name)
     return os.path.exists(path) or bool(of_folder and os.path.isdir(path.parent))  # noqa: PTH110, PTH112
 
@@ -143,7 +153,7 @@ def on_disk(mesh: str) -> bool:
 def find_entries(workspace: Workspace, mesh: str) -> list[Entry]:
     """The meshes of a file, a folder, `FOLDER/SPLIT`, a data set, or `NAME/PART`.
 
-    A part is a split, a class or a mesh. A file in the library has the label that it has there.
+    A file in the library has the label that it has there.
     """
     if not mesh:  # as an unset shell variable gives: it must not stand for the current folder
         raise InputError("''", "is an empty name, where a file, folder or data set is needed")
@@ -152,7 +162,7 @@ def find_entries(workspace: Workspace, mesh: str) -> list[Entry]:
             Entry(Path(file), name, label, None, split)
             for file, name, label, split in _rows(workspace, mesh)
         ]
-    path = Path(os.path.expanduser(mesh)).absolute()  # noqa: PTH111
+    path = expand_home(mesh).absolute()
     if path.exists():
         entries = find_meshes(path) if path.is_dir() else [file_entry(path)]
     else:

@@ -141,6 +141,25 @@ class Arrays:
     searched: Floats | None = None
     """(n, 2) where MaxOT looked: the place on the sweep's axis, and the goal's probability."""
 
+    def __post_init__(self) -> None:
+        """Renderers trust the types and shapes that they are given."""
+        tables = ((self.points, 3), (self.cloud, 3), (self.searched, 2))
+        columns = (self.influence, *self.maps.values())
+        if not (
+            all(t is None or (t.dtype.kind == "f" and t.shape[1:] == (n,)) for t, n in tables)
+            and all(column.dtype.kind in "biuf" and column.ndim == 1 for column in columns)
+            and all(paths.dtype.kind in "iu" and paths.ndim == 2 for paths in self.paths.values())
+            and len(self.influence) == len(self.points)
+        ):
+            raise ValueError("an array has the wrong type or shape")
+
+    def fit(self, mesh: Mesh) -> bool:
+        """Whether the maps and paths lie on this mesh's vertices."""
+        count = len(mesh.vertices)
+        return all(len(values) == count for values in self.maps.values()) and all(
+            ((paths >= 0) & (paths < count)).all() for paths in self.paths.values()
+        )
+
 
 @contextmanager
 def reading(file: Path) -> Iterator[None]:
@@ -161,10 +180,16 @@ def read_result(folder: Path) -> Result:
 
 
 def read_meshes(folder: Path) -> tuple[Mesh, Mesh]:
-    """The clean and the attacked mesh, which share their faces unless the second was rebuilt."""
+    """The clean and the attacked mesh, which share their faces unless the second was rebuilt.
+
+    The folder's arrays are known to fit the second.
+    """
     clean, attacked = read_mesh(folder / CLEAN), read_mesh(folder / ATTACKED)
-    if not clean.matches(attacked) and read_arrays(folder).cloud is None:
+    arrays = read_arrays(folder)
+    if not clean.matches(attacked) and arrays.cloud is None:
         raise InputError(folder, f"is damaged: {CLEAN} and {ATTACKED} differ in their faces")
+    if not arrays.fit(attacked):
+        raise InputError(folder / ARRAYS, "is damaged: it does not fit the meshes beside it")
     return clean, attacked
 
 
@@ -172,11 +197,13 @@ def read_curves(folder: Path) -> Curves:
     with reading(file := folder / CURVES):
         names, *rows = csv.reader(io.StringIO(file.read_text("utf-8")))
         table = np.array(rows, np.float64).reshape(-1, len(names))
-        return dict(zip(names, table.T, strict=True))
+        curves = dict(zip(names, table.T, strict=True))
+        return {"step": curves["step"], "round": curves["round"]} | curves
 
 
 def read_arrays(folder: Path) -> Arrays:
-    with reading(file := folder / ARRAYS), np.load(file) as saved:
+    with reading(file := folder / ARRAYS), np.load(file) as archive:
+        saved = {name: np.asarray(values) for name, values in archive.items()}
         return Arrays(
             with_prefix(saved, "map_"),
             with_prefix(saved, "path_"),
@@ -187,11 +214,16 @@ def read_arrays(folder: Path) -> Arrays:
         )
 
 
+def check_result(folder: Path) -> None:
+    """Read every file of a result, and name the first that cannot be."""
+    for read in (read_result, read_meshes, read_curves):
+        read(folder)
+
+
 def is_sound(folder: Path) -> bool:
-    """Whether every file of a result can be read. One from a newer release raises."""
+    """Whether it passes `check_result`. One from a newer release raises."""
     try:
-        for read in (read_result, read_meshes, read_curves, read_arrays):
-            read(folder)
+        check_result(folder)
     except NewerFormatError:
         raise
     except InputError:
@@ -232,13 +264,17 @@ def write_arrays(folder: Path, arrays: Arrays) -> None:
 
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
-    """A folder to fill, which appears as `folder`, whole, once the block ends without error."""
+    """A folder to fill, which appears as `folder`, whole, once the block ends without error.
+
+    A damaged result that lies there stays until then: it may not be possible to make it again.
+    """
     unfinished = folder.parent.with_name("unfinished")
     make_in_run(unfinished)
     draft = Path(tempfile.mkdtemp(dir=unfinished))
     try:
         yield draft
         folder.parent.mkdir(exist_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
         draft.rename(folder)
         sync(folder.parent)  # the database is about to say that this result exists
     finally:

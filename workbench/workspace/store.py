@@ -11,6 +11,7 @@ from typing import Any
 
 from platformdirs import user_data_path
 
+from meshwb.core.data.source import expand_home
 from meshwb.core.errors import InputError, MeshwbError
 
 FORMAT = 1
@@ -93,7 +94,7 @@ class Workspace:
     def open(cls, path: Path | None = None) -> "Workspace":
         """The workspace at `path`, else at $MESHWB_WORKSPACE, else the user's; made if missing."""
         chosen = path or os.environ.get("MESHWB_WORKSPACE") or user_data_path("meshwb")
-        workspace = cls(Path(chosen).expanduser().resolve())
+        workspace = cls(expand_home(chosen).resolve())
         try:
             workspace._create()
         except OSError as error:

@@ -53,6 +53,8 @@ def _sweep(planner: Planner) -> Iterator[tuple[Texts, str]]:
             if name not in fields:
                 raise MeshwbError(_unknown(name, [*fields]))
             folded = name in ("attack", "preset", "device") or choices_of(fields[name][0])
+            if fields[name][0].annotation is int and re.search(r"\d(-|\.\.|:)\d", text):
+                raise MeshwbError("takes no range: list the values, as in 0,1,2")
             lists[name] = _split(name, text.lower() if folded else text)
     swept = [name for name, values in lists.items() if len(values) > 1]
     if (count := math.prod(map(len, lists.values()))) > MOST_RUNS:

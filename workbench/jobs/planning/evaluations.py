@@ -4,7 +4,7 @@ from pathlib import Path
 
 from meshwb.core.data.datasets import Entry
 from meshwb.core.data.names import find_class
-from meshwb.core.data.scans import match_scans
+from meshwb.core.data.scans import find_scans, match_scans
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.physical import check_scannable
 from meshwb.workbench.jobs.fields import Texts
@@ -64,6 +64,10 @@ def _with_scans(planner: Planner, spec: EvaluateSpec, victim: VictimFile) -> Eva
         raise InputError("real_scan", "is judged as it is, with no simulated scan or transform")
     check_scannable(victim.card.name, victim.card.kind)
     scans = match_scans(Path(place), [entry.name for entry in plan.entries])
+    plan.warnings = [
+        f"{file}: is named after no attacked mesh of run {spec.run}, and is left out"
+        for file in sorted(set(find_scans(Path(place))) - set(scans.values()))
+    ]
     plan.entries = [entry for entry in plan.entries if entry.name in scans]
     files = {name: str(file) for name, file in scans.items()}
     return spec.model_copy(update={"real_scan": place, "scan_files": files})

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from types import NoneType
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from meshwb.core.data.datasets import Entry
+from meshwb.core.data.source import expand_home
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.models.cards import Card
 from meshwb.workbench.jobs.choices import (
@@ -34,6 +34,8 @@ class Plan:
     command: str
     errors: dict[str, str] = field(default_factory=dict)
     """What is wrong, by field name, or under `meshes`. Only a plan with none can be queued."""
+    warnings: list[str] = field(default_factory=list)
+    """What was given, and will not be used."""
     specs: list[Planned] = field(default_factory=list)
     first: list[ImitateSpec] = field(default_factory=list)
     """The imitators that are missing, and that queueing the others will have trained first."""
@@ -51,11 +53,11 @@ class Plan:
 
 
 def absolute(path: str) -> str:
-    return str(Path(path).expanduser().absolute())
+    return str(expand_home(path).absolute())
 
 
 def exists(path: str) -> bool:
-    return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111 (these never raise)
+    return os.path.exists(expand_home(path))  # noqa: PTH110 (this never raises)
 
 
 @dataclass(frozen=True)

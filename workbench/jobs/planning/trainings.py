@@ -4,7 +4,7 @@ from meshwb.core.data.names import suggestion
 from meshwb.core.errors import InputError
 from meshwb.models.imitators import ImitateSettings
 from meshwb.workbench.jobs.fields import Texts, architectures, training_model
-from meshwb.workbench.jobs.imitators import data_for, imitator_name
+from meshwb.workbench.jobs.imitators import imitator_name
 from meshwb.workbench.jobs.planning.planner import Planner, absolute, exists
 from meshwb.workbench.jobs.queue import models_under_way
 from meshwb.workbench.jobs.spec import ImitateSpec, TrainSpec
@@ -36,8 +36,7 @@ def imitate_spec(planner: Planner, texts: Texts, variant: str) -> ImitateSpec | 
     if spec:
         with planner.blame("victim"):
             victim = find_victim(workspace, spec.victim)
-    data = data_for(workspace, victim) if victim and "data" not in texts else {}
-    settings = planner.validated(ImitateSettings, texts, **data)
+    settings = planner.validated(ImitateSettings, texts)
     if not (spec and victim and settings):
         return None
     name = _free_name(planner, spec.name or imitator_name(workspace, victim), variant)

@@ -9,7 +9,6 @@ from meshwb.core.attacks.settings.comparisons import NoiseSettings
 from meshwb.core.attacks.types import Progress, Proposal
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.verdict import Distortion
-from meshwb.workbench.jobs.choices import find_attack, find_recipe
 from meshwb.workbench.jobs.messages import Ending, Onward
 from meshwb.workbench.jobs.queue import Item
 from meshwb.workbench.jobs.spec import AttackSpec
@@ -31,8 +30,7 @@ def prepare(context: Context, item: Item) -> Onward | Ending:
     if result := earlier_result(context, item):
         return Ending(result.outcome, result=result)
     began, spec, subject, notes = time.monotonic(), _spec(context), context.subject, []
-    recipe = find_recipe(find_attack(spec.attack), spec.preset)
-    workspace = context.workspace
+    workspace, (recipe, settings) = context.workspace, context.recipe
     original, prepared = prepare_file(workspace, workspace.fetch(item.path), spec.prepare)
     if workspace.stamp(item.path) != item.stamp:
         notes.append("the file changed after it was queued; this is its new content")
@@ -46,8 +44,8 @@ def prepare(context: Context, item: Item) -> Onward | Ending:
         if not spec.target:  # a case list that says so is mistaken
             raise
         return Ending("skipped", remarks=(f"it is of the target's class, {spec.target}",))
-    if isinstance(recipe.defaults, NoiseSettings) and (like := spec.settings["like"]):
-        matched = _distortion_in(context, int(like), item.name, original.digest)
+    if isinstance(settings, NoiseSettings) and settings.like:
+        matched = _distortion_in(context, int(settings.like), item.name, original.digest)
         start = replace(start, case=replace(start.case, matched=matched))
     known = {
         "source": item.path,
@@ -75,10 +73,9 @@ def _distortion_in(context: Context, run_id: int, name: str, mesh_digest: str) -
 
 def attack(context: Context, items: Sequence[Item], trials: Sequence[Trial]) -> list[Onward]:
     began, spec = time.monotonic(), _spec(context)
-    recipe = find_recipe(find_attack(spec.attack), spec.preset)
+    recipe, settings = context.recipe
     if len(items) > 1 and not recipe.batches:
         return [attack(context, [i], [t])[0] for i, t in zip(items, trials, strict=True)]
-    settings = type(recipe.defaults).model_validate(spec.settings)
     reporter = Reporter(context.workspace, items[0], len(items))
 
     def listener(progress: Progress) -> None:

@@ -14,11 +14,13 @@ import torch
 
 import meshwb.core
 import meshwb.models
+from meshwb.core.attacks.recipes import Recipe, Settings
 from meshwb.core.errors import MeshwbError
 from meshwb.core.victims.points import Defense
 from meshwb.core.victims.protocol import Victim
 from meshwb.models.loading import load_victim
 from meshwb.workbench.jobs.forms import command_of
+from meshwb.workbench.jobs.pins import StaleError, check_file, pinned_recipe
 from meshwb.workbench.jobs.queue import Run
 from meshwb.workbench.jobs.spec import AttackSpec, Defended, Pinned
 from meshwb.workbench.jobs.stages.subject import Subject
@@ -30,22 +32,19 @@ from meshwb.workbench.workspace.victims import file_digest
 
 
 class VictimError(MeshwbError):
-    """The run's victim, defence or imitator cannot be had, which stops the whole run."""
+    """The run's victim, attack, defence or imitator cannot be had, which stops the whole run."""
 
 
 @contextmanager
 def _needed(path: Path | str) -> Iterator[None]:
     try:
         yield
+    except StaleError:
+        raise
     except OSError as error:
         raise VictimError(f"{path}: cannot be read: {error.strerror or error}") from error
     except MeshwbError as error:
         raise VictimError(str(error)) from error
-
-
-def _check_unchanged(path: Path, digest: str | None) -> None:
-    if file_digest(path) != digest:
-        raise VictimError(f"{path}: has changed since the run was queued; clone the run to use it")
 
 
 @lru_cache(4)
@@ -54,7 +53,7 @@ def victim_at(path: Path, digest: str, device: str) -> Victim:
     with _needed(path):
         if path.suffix == VICTIM_SUFFIX:
             return own_victim(path.stem, digest).on(torch.device(device))
-        _check_unchanged(path, digest)
+        check_file(path, digest)
         return load_victim(path, device)
 
 
@@ -65,7 +64,7 @@ def defense_from(text: str, file: Pinned | None, workspace: Workspace | None) ->
     if file.path not in text:
         return own_defense(text, file.digest)
     weights = workspace.fetch(file.path) if workspace else Path(file.path)
-    _check_unchanged(weights, file.digest)
+    check_file(weights, file.digest)
     return text.replace(file.path, str(weights))
 
 
@@ -108,12 +107,19 @@ class Context:
             return Subject.of(victim, spec.conditions, defense)
 
     @property
+    def recipe(self) -> tuple[Recipe, Settings]:
+        spec = self.run.spec
+        assert isinstance(spec, AttackSpec)
+        with _needed(spec.attack):
+            return pinned_recipe(spec)
+
+    @property
     def imitator(self) -> Victim | None:
         found = self._imitator_file()
         return victim_at(*found, self.device) if found else None
 
     def _imitator_file(self) -> tuple[Path, str] | None:
-        """With its digest. One that was still to be trained is taken as it is now."""
+        """With its digest. One that the run was not told of is taken as it is now."""
         spec = self.run.spec
         if not isinstance(spec, AttackSpec) or not (file := spec.imitator_file):
             return None

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from pathlib import Path
 
 from meshwb.core.attacks.types import Proposal
 from meshwb.core.errors import InputError
@@ -44,7 +43,8 @@ def _judge(context: Context, item: Item) -> Result:
 
 
 def _trial(context: Context, spec: EvaluateSpec, item: Item) -> Trial:
-    if not (folder := context.workspace.fetch(Path(item.path))).exists():
+    workspace = context.workspace
+    if not (folder := workspace.fetch(workspace.result_folder(spec.run, item.name))).exists():
         raise InputError(item.path, f"run {spec.run} has no result for this mesh")
     old, arrays = read_result(folder), read_arrays(folder)
     made = old.provenance.attack or old.provenance

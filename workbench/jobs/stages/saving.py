@@ -1,6 +1,5 @@
 """Saving a mesh, judging what was saved, and completing the result's folder."""
 
-import shutil
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,11 +35,7 @@ class Trial:
 def earlier_result(context: Context, item: Item) -> Result | None:
     """The result of a process that was killed between saving it and saying so."""
     folder = context.workspace.fetch(context.workspace.result_folder(item.run, item.name))
-    if folder.exists():
-        if results.is_sound(folder):
-            return results.read_result(folder)
-        shutil.rmtree(folder)
-    return None
+    return results.read_result(folder) if results.is_sound(folder) else None
 
 
 def save_and_judge(context: Context, item: Item, trial: Trial, subject: Subject) -> Result:

@@ -14,8 +14,8 @@ from textual.timer import Timer
 
 from meshwb.core.data.names import find_class
 from meshwb.core.errors import MeshwbError
-from meshwb.workbench.jobs.actions import survey
 from meshwb.workbench.jobs.queue import select_runs
+from meshwb.workbench.jobs.surveys import survey
 from meshwb.workbench.reports.privacy import without_home
 from meshwb.workbench.tui.background import Lane
 from meshwb.workbench.tui.cells import BLANK, number_cell

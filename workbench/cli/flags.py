@@ -1,0 +1,60 @@
+"""A command's flags, made from the fields of its specification."""
+
+from collections.abc import Sequence
+from inspect import Parameter
+from typing import Annotated, Any
+
+import typer
+from pydantic.fields import FieldInfo
+
+from meshwb.core.defenses.registry import DEFENSES
+from meshwb.workbench.jobs.fields import Kind, choices_of, fields_for
+from meshwb.workbench.jobs.forms import FLAGS, Draft, form_fields
+from meshwb.workbench.workspace.store import Workspace
+
+_METAVARS = {
+    **{"cases": "FILE", "out": "DIR", "target": "CLASS", "real_scan": "PATH"},
+    **{"defense": "NAME", "transform": "KINDS", "data": "PATH", "test_data": "PATH"},
+}
+_INHERITED = {
+    "victim": "the run's",
+    **dict.fromkeys(("defense", "transform", "scan"), "the attack's"),
+}
+"""What an evaluation's help gives as defaults."""
+
+
+def spelt(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def flags_of(kind: Kind) -> list[Parameter]:
+    """As Typer takes them. Each is None unless it is given."""
+    fields = fields_for(kind, {"attack": "iso,walk"})  # the second brings `imitator`
+    annotations = {name: _option(kind, name, *fields[name]) for name in FLAGS[kind]}
+    return [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in annotations.items()
+    ]
+
+
+def _option(kind: Kind, name: str, field: FieldInfo, default: str) -> Any:
+    switch, meaning = field.annotation is bool, field.description or ""
+    if name == "defense":
+        meaning += f" Ours are {', '.join(DEFENSES)}."
+    if kind == "evaluate" and name in _INHERITED:
+        meaning += f" Default: {_INHERITED[name]}."
+    elif default and not switch:
+        meaning += f" Default: {default}."
+    if switch:
+        return Annotated[bool | None, typer.Option(f"--{name}/--no-{name}", help=meaning)]
+    metavar = "|".join(choices_of(field)) or _METAVARS.get(name, name.upper())
+    option = typer.Option(
+        spelt(name), help=meaning, metavar=metavar, autocompletion=lambda: _completions(kind, name)
+    )
+    return Annotated[str | None, option]
+
+
+def _completions(kind: Kind, name: str) -> Sequence[str]:
+    values = {"attack": "walk"} if name == "imitator" else {}
+    fields = form_fields(Workspace.open(), Draft(kind=kind, values=values))
+    return next(field.choices for field in fields if field.name == name)

@@ -1,0 +1,121 @@
+"""Telling how runs ended: as tables, as JSON and as an exit status."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from meshwb.core.evaluation.verdict import figure
+from meshwb.models.cards import Card
+from meshwb.models.defenses.cards import DefenseCard
+from meshwb.workbench.cli.common import BAD_INPUT, FAILED, out, plain, print_table, say
+from meshwb.workbench.cli.following import follow
+from meshwb.workbench.cli.models import card_document, print_card
+from meshwb.workbench.jobs.awaited import expect, note_reported
+from meshwb.workbench.jobs.forms import command_of
+from meshwb.workbench.jobs.outputs import card_of, published_file
+from meshwb.workbench.jobs.queue import Item, Run, get_run, list_items
+from meshwb.workbench.jobs.summary import summarise
+from meshwb.workbench.workspace.store import Workspace
+
+MOST_ROWS = 40
+"""Meshes listed when a run ends. `meshwb results` lists them all."""
+
+
+def run_document(run: Run) -> dict[str, Any]:
+    names = ("id", "state", "done", "total", "kind", "title", "victim", "device", "created", "eta")
+    counts = ("fooled", "resisted", "misclassified", "skipped", "refused", "failed")
+    return {name: getattr(run, name) for name in (*names, *counts, "error")}
+
+
+def full_document(workspace: Workspace, run: Run) -> dict[str, Any]:
+    summary, card = summarise(workspace, run.id), _card(workspace, run)
+    return run_document(run) | {
+        "model": card_document(card, published_file(workspace, run)) if card else None,
+        "success_rate": summary.success.value if summary.success else None,
+        "command": command_of(run.spec),
+        "spec": run.spec.model_dump(mode="json"),
+        "summary": summary.model_dump(mode="json"),
+        "meshes": [_item_document(item) for item in list_items(workspace, run.id)],
+    }
+
+
+def _item_document(item: Item) -> dict[str, Any]:
+    names = ("name", "path", "state", "cause", "label", "target", "prediction", "seconds", "folder")
+    return {name: getattr(item, name) for name in names} | {
+        "success": item.verdict.success if item.verdict else None,
+        "distortion": item.verdict.distortion.model_dump() if item.verdict else None,
+    }
+
+
+def tell_outcomes(
+    workspace: Workspace, runs: Sequence[Run], as_json: bool, every_mesh: bool = False
+) -> None:
+    """Causes and warnings on standard error and, unless JSON is wanted, tables on the output."""
+    for run in runs:
+        items = list_items(workspace, run.id)
+        summary, judged = summarise(workspace, run.id), any(item.verdict for item in items)
+        if not as_json:
+            heading = ", ".join(filter(None, [run.title, run.victim, run.state]))
+            out.print(plain(f"Run {run.id}: {heading}"), style="bold")
+            if card := _card(workspace, run):
+                print_card(card, published_file(workspace, run))
+            elif not run.model:
+                if judged and (every_mesh or (len(runs) == 1 and run.total <= MOST_ROWS)):
+                    _print_items(items)
+                print_table(None, [*summary.rows(), *(_places(workspace, run) if judged else ())])
+        for item in items:
+            if item.cause:
+                cause = item.cause if item.path in item.cause else f"{item.path}: {item.cause}"
+                say(f"{item.state}: {cause}", "red")
+        for warning in summary.warnings:
+            say(warning, "red" if warning == run.error else "yellow")
+        note_reported(workspace, run)
+
+
+def exit_status(runs: Sequence[Run], asked: int) -> int:
+    """0 only if each of the `asked` runs went through with no mesh refused or failed."""
+    return 0 if sum(run.completed == run.total for run in runs) == asked else FAILED
+
+
+def _card(workspace: Workspace, run: Run) -> Card | DefenseCard | None:
+    """That of the model which the run made, unless it has been removed."""
+    if run.model and run.state == "done" and (file := published_file(workspace, run)).exists():
+        return card_of(run, file)
+    return None
+
+
+def _places(workspace: Workspace, run: Run) -> list[tuple[str, object]]:
+    places = {"Results": workspace.run_folder(run.id), "Copies": getattr(run.spec, "out", None)}
+    return [(title, place) for title, place in places.items() if place]
+
+
+def _print_items(items: Sequence[Item]) -> None:
+    def row(item: Item) -> list[object]:
+        cells: list[object] = [item.name, item.state, item.label, item.target]
+        if verdict := item.verdict:
+            draws = f"{verdict.hits}/{verdict.draws}"
+            if points := verdict.as_points:
+                draws += f", as points {points.hits}/{points.draws}"
+            cost = verdict.distortion
+            cells += [item.prediction, draws, figure(cost.chamfer, ".2g"), figure(cost.l2, ".2g")]
+        return cells
+
+    print_table(
+        ["MESH", "OUTCOME", "LABEL", "TARGET", "NOW", "HITS", "CHAMFER", "L2"], map(row, items)
+    )
+    print()
+
+
+def see_through(
+    workspace: Workspace, ids: Sequence[int], detach: bool, as_json: bool
+) -> tuple[list[dict[str, Any]], int]:
+    """Wait for new runs and report on them. Gives their JSON documents and the exit status."""
+    expect(workspace, ids)
+    if detach:
+        if not as_json:
+            print(*ids, sep="\n")
+        return [run_document(get_run(workspace, run_id)) for run_id in ids], 0
+    runs = follow(workspace, ids)
+    tell_outcomes(workspace, runs, as_json)
+    unusable = runs and all(r.bad_input or r.refused + r.skipped == r.total for r in runs)
+    documents = [full_document(workspace, run) for run in runs if as_json]
+    return documents, BAD_INPUT if unusable else exit_status(runs, len(ids))
