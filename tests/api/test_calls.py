@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import meshwb
 from meshwb.core.data.files import read_mesh, write_obj
 from meshwb.core.geometry.preparation import from_z_up
+from meshwb.workbench.api import calls
 from meshwb.workbench.workspace.results import read_result
 from tests.jobs.support import CLASSES, TINY, WIDE, write_egg
 
@@ -172,6 +173,24 @@ def test_the_callers_settings_change_nothing_and_are_kept(victim, egg):
     finally:
         torch.set_num_threads(threads)
         torch.set_default_dtype(torch.float32)
+
+
+def test_a_batch_that_runs_out_of_memory_is_halved(victim, tmp_path, monkeypatch):
+    run_attack, sizes = calls.run_attack, []
+
+    def with_room_for_one(recipe, settings, victim, cases, **more):
+        sizes.append(len(cases))
+        if len(cases) > 1:
+            raise torch.OutOfMemoryError
+        return run_attack(recipe, settings, victim, cases, **more)
+
+    eggs = [write_egg(tmp_path / f"{seed}.obj", seed=seed) for seed in range(3)]
+    expected = meshwb.attack(eggs, victim, attack="noise", device="cpu")
+    monkeypatch.setattr(calls, "run_attack", with_room_for_one)
+    monkeypatch.setattr("meshwb.core.geometry.batch.batch_size", lambda device: 256)
+    found = meshwb.attack(eggs, victim, attack="noise", device="cpu")
+    assert sizes == [3, 1, 2, 1, 1]
+    assert [each.mesh.digest for each in found] == [each.mesh.digest for each in expected]
 
 
 @pytest.mark.cuda

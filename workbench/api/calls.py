@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
+import torch
+
 from meshwb.core.attacks.outline import OwnAttack
 from meshwb.core.attacks.recipes import DEFAULT_PRESET
 from meshwb.core.attacks.run import run_attack
@@ -260,8 +262,20 @@ def _attacked(
     cases = [(place, start.case) for place, start in enumerate(starts) if not start.before.met]
     for batch in similar_sizes([case.mesh for _, case in cases], victim.device):
         for rows in [batch] if batches else [[row] for row in batch]:
-            for row, proposal in zip(rows, run([cases[row][1] for row in rows]), strict=True):
+            proposals = _in_halves(run, [cases[row][1] for row in rows])
+            for row, proposal in zip(rows, proposals, strict=True):
                 yield cases[row][0], proposal
+
+
+def _in_halves(run: Callable[[list[Case]], list[Proposal]], cases: list[Case]) -> list[Proposal]:
+    """`run` on as many cases at a time as the GPU has memory for."""
+    try:
+        return run(cases)
+    except torch.OutOfMemoryError:
+        if not (half := len(cases) // 2):
+            raise
+    # Only out here has the error let go of the failed attempt's tensors.
+    return _in_halves(run, cases[:half]) + _in_halves(run, cases[half:])
 
 
 def _known(threat: Threat, model: Chosen, seen: DefenseLike | None) -> dict[str, Any]:
