@@ -1,6 +1,7 @@
 """The rules of honest evaluation, on results whose figures are known."""
 
 import os
+from dataclasses import replace
 
 import pytest
 from scipy import stats
@@ -8,8 +9,11 @@ from scipy import stats
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.statistics import paired_interval, sign_test, wilson
 from meshwb.workbench.jobs import actions
+from meshwb.workbench.jobs.queue import get_run
+from meshwb.workbench.jobs.spec import Pinned
 from meshwb.workbench.jobs.summary import summarise
-from meshwb.workbench.reports.report import report_on_runs
+from meshwb.workbench.reports.report import make_report, report_on_runs
+from meshwb.workbench.reports.series import load_series
 from tests.reports.fabric import finish, judgement, queue, write_set, write_victim
 
 
@@ -141,6 +145,18 @@ def test_other_weights_under_one_name_are_flagged(workspace, shapes):
         write_victim(workspace, version=version)
         finish(workspace, queue(workspace, shapes), [32] * 6, files=False)
     assert "toy had other weights" in flags(report(workspace, 1, 2).results[0])
+
+
+def test_runs_through_two_imitators_of_one_name_are_never_pooled(workspace, shapes):
+    runs = []
+    for seed, digest in enumerate(["a1", "a1", "b2"]):
+        run = get_run(
+            workspace, finish(workspace, queue(workspace, shapes, seed=seed), [32], False)
+        )
+        pinned = Pinned(path="imitator", digest=digest)
+        runs.append(replace(run, spec=run.spec.model_copy(update={"imitator_file": pinned})))
+    [table] = make_report(workspace, load_series(workspace, runs), "", "").results
+    assert [row.cells[0].runs for row in table.rows] == [[1, 2], [3]]
 
 
 def test_a_mesh_is_known_by_its_content(workspace, shapes):

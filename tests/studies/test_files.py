@@ -59,6 +59,7 @@ BASE = 'meshes = "shapes"\nvictim = "toy"\n'
             "figure[1].x: no factor step; did you mean steps?",
         ),
         (BASE + "attack = iso", "Text needs quotation marks"),
+        (BASE + 'title =\u00a0"a, b"', "no-break space"),
         (BASE + "attack = “iso”", "straight quotation marks"),
         (BASE + "learning_rate = 0,5", "a decimal number a point"),
         (BASE + "seed = " + "[" * 5000, "nested too deeply"),

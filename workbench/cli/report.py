@@ -100,8 +100,8 @@ def hand_over(
             else:
                 for flag in (note for note in table.notes if note.is_flag):
                     say(f"{table.title}: {note_line(flag)}", "yellow")
-        for warning in each.warnings:
-            say(warning, "yellow")
+    for warning in dict.fromkeys(warning for each in reports for warning in each.warnings):
+        say(warning, "yellow")
 
 
 def _print(table: Table) -> None:

@@ -54,8 +54,8 @@ def _uncontrolled(named: Named) -> Iterator[str]:
     ]
     if victims := list(dict.fromkeys(series.factors["victim"] for series in lacking)):
         yield (
-            f"No noise control for {_listed(victims)}: `meshwb attack` makes one with "
-            "--attack noise --set like=RUN, and a study with control = true."
+            f"No noise control for {_listed(victims)}: `meshwb clone RUN --set attack=noise "
+            "--set like=RUN` makes one, and so does a study unless it has control = false."
         )
 
 

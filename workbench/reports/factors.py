@@ -38,8 +38,13 @@ _IRRELEVANT = {"out", "device", "cases", "run", "like"}
 def _texts(spec: AttackSpec | EvaluateSpec) -> dict[str, str]:
     flat = {name: value for name, value in spec.flat().items() if name not in _IRRELEVANT}
     texts = {name: as_text(value) or NONE for name, value in flat.items()}
+    texts["defense_weights"] = short_digest(spec.defense_file.digest if spec.defense_file else None)
     paths = ("victim", "imitator", "real_scan")
     return texts | {name: bare_name(texts[name]) for name in paths if name in texts}
+
+
+def short_digest(digest: str | None) -> str:
+    return digest[:12] if digest else NONE
 
 
 def attack_factors(spec: AttackSpec, weights: str, name: str = "") -> dict[str, str]:
@@ -51,7 +56,7 @@ def attack_factors(spec: AttackSpec, weights: str, name: str = "") -> dict[str, 
         "method": name or " ".join(filter(None, [method, spec.robust])),
         "meshes": " ".join(map(bare_name, inputs)),
         "place": hashlib.sha256(ascii(inputs).encode()).hexdigest()[:6],
-        "weights": weights[:12],
+        "weights": short_digest(weights),
     }
     conditions = {name: text for name, text in texts.items() if name.startswith(_CONDITIONS)}
     judged = conditions | {"victim": texts["victim"], "real_scan": NONE, "seed": NONE}
@@ -65,7 +70,7 @@ def evaluation_factors(attack: Factors, spec: EvaluateSpec, weights: str) -> dic
 
 def _judged(texts: Factors, weights: str) -> dict[str, str]:
     named = {f"judge_{name}": text for name, text in texts.items() if name != "victim"}
-    return {"judge": texts["victim"], **named, "judge_weights": weights[:12]}
+    return {"judge": texts["victim"], **named, "judge_weights": short_digest(weights)}
 
 
 def control_factors(noise: Factors, attack: Factors) -> dict[str, str]:

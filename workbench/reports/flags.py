@@ -59,8 +59,9 @@ def mismatches(group: Group, reference: Group) -> Iterator[str]:
         yield "other targets"
     if group[0].attack.prepare != reference[0].attack.prepare:
         yield "the meshes were prepared differently"
-    if not differs("judge") and differs("judge_weights"):
-        yield f"{ours['judge']} had other weights"
+    for name in ("judge", "judge_defense"):
+        if not differs(name) and differs(f"{name}_weights"):
+            yield f"{ours[name]} had other weights"
     if differs("method"):
         if differs(*JUDGING):
             yield "the victim or the conditions differ as well as the attack"

@@ -19,8 +19,8 @@ def _texts(value: Any) -> Any:
 Texts = Annotated[tuple[str, ...], BeforeValidator(_texts)]
 """One value, or a list of them."""
 FigureKind = Literal["budget", "steps", "angle", "setting", "matrix", "gallery"]
-_NO_QUANTITIES = ("weights", "judge_weights", "place", "run")
-"""Factors that may look like numbers."""
+_NO_QUANTITIES = ("weights", "place", "run")
+"""How the names end of factors that may only look like numbers."""
 
 
 class Layout(BaseModel):
@@ -101,7 +101,7 @@ def default_figures(series: Sequence[Series]) -> Iterator[tuple[FigureLayout, li
                 ("setting", f"success against {name}", chosen, {"x": name})
                 for name in varying
                 if len({one.factors[name] for one in chosen if _is_number(one, name)}) > 1
-                and name not in _NO_QUANTITIES
+                and not name.endswith(_NO_QUANTITIES)
             ),
         ]
         if _has(chosen, "worst_success"):

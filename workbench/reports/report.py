@@ -15,7 +15,7 @@ from meshwb.workbench.reports.tables import Table
 from meshwb.workbench.reports.tabulating import Tabulation
 from meshwb.workbench.workspace.store import Workspace
 
-JUDGED = "kind IN ('attack', 'evaluate')"
+HAS_VERDICTS = "kind IN ('attack', 'evaluate')"
 """Selects the runs that leave verdicts."""
 _RUNS = re.compile(r"last|all|\d{1,18}(-\d{1,18})?", re.IGNORECASE | re.ASCII)
 
@@ -91,10 +91,10 @@ def report_on_runs(workspace: Workspace, names: Sequence[str]) -> Report:
 
 def _runs_called(workspace: Workspace, name: str) -> list[Run]:
     if name.lower() == "all":
-        runs = select_runs(workspace, f"{JUDGED} ORDER BY id")
+        runs = select_runs(workspace, f"{HAS_VERDICTS} ORDER BY id")
     elif "-" in name:
         ends = sorted(map(int, name.split("-")))
-        runs = select_runs(workspace, f"{JUDGED} AND id BETWEEN ? AND ? ORDER BY id", *ends)
+        runs = select_runs(workspace, f"{HAS_VERDICTS} AND id BETWEEN ? AND ? ORDER BY id", *ends)
     else:
         return [get_run(workspace, name)]
     if not runs:

@@ -18,6 +18,7 @@ from meshwb.workbench.reports.factors import (
     attack_factors,
     control_factors,
     evaluation_factors,
+    short_digest,
 )
 from meshwb.workbench.workspace.results import Judgement, Result, read_result
 from meshwb.workbench.workspace.store import Workspace
@@ -177,15 +178,23 @@ def _series_of(workspace: Workspace, run: Run) -> Series:
         raise InputError(f"run {run.id}", f"is no attack or evaluation, but a run of {run.kind}")
     records, weights = read_records(workspace, run.id), run.victim_digest or ""
     if isinstance(run.spec, AttackSpec):
-        return Series(_factors(workspace, run.spec, weights), run.spec, None, [run], records)
+        factors = _factors(workspace, run.spec, weights, records)
+        return Series(factors, run.spec, None, [run], records)
     attack, its_weights = _attack_behind(workspace, run, records)
-    factors = evaluation_factors(_factors(workspace, attack, its_weights), run.spec, weights)
+    made = _factors(workspace, attack, its_weights, records)
     _trace_inputs(workspace, run.spec.run, records)
-    return Series(factors, attack, run.spec, [run], records)
+    return Series(evaluation_factors(made, run.spec, weights), attack, run.spec, [run], records)
 
 
-def _factors(workspace: Workspace, spec: AttackSpec, weights: str) -> Factors:
+def _factors(
+    workspace: Workspace, spec: AttackSpec, weights: str, records: list[Record]
+) -> Factors:
     factors = attack_factors(spec, weights)
+    if spec.imitator_file:
+        digest = spec.imitator_file.digest  # unknown if it was trained after the run was queued
+        if not digest and (result := result_of(workspace, records)):
+            digest = (result.provenance.attack or result.provenance).imitator_digest
+        factors["imitator_weights"] = short_digest(digest)
     like = spec.settings.get("like") if spec.attack == "noise" else None
     for run in select_runs(workspace, "id = ?", like):
         if isinstance(run.spec, AttackSpec):

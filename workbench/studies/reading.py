@@ -121,12 +121,12 @@ def _hint(text: str, message: str) -> str:
     found = re.search(r"line (\d+)", message)
     line = text.split("\n")[int(found[1]) - 1 if found else -1].strip()[:100]
     hints = {
+        "^[^\"']*\u00a0": "The line has a no-break space.",
         "[“”‘’]": 'Use straight quotation marks: ".',
         r'".*\\': "Write a path with / or between single quotation marks.",
         r"= *(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
         r"""= *\[? *(?!true|false)[^\W\d]""": 'Text needs quotation marks: "iso".',
         r"= *[^\[{]*,": "A list needs brackets, and a decimal number a point: [0.5, 1].",
-        "\u00a0": "The line has a no-break space.",
     }
     hint = next((hint for pattern, hint in hints.items() if re.search(pattern, line)), "")
     return "".join(f"\n  {part}" for part in (line, hint) if part)

@@ -13,7 +13,7 @@ from meshwb.core.errors import InputError
 from meshwb.workbench.jobs.queue import Run, get_run, select_runs
 from meshwb.workbench.jobs.spec import NO_TARGET, RANDOM_TARGET, AttackSpec, EvaluateSpec
 from meshwb.workbench.plugins.records import attack_plugin
-from meshwb.workbench.reports.report import JUDGED
+from meshwb.workbench.reports.report import HAS_VERDICTS
 from meshwb.workbench.reports.series import Record, Series, digest_of, read_records, result_of
 from meshwb.workbench.studies.arms import Arm
 from meshwb.workbench.workspace.results import RESULT
@@ -55,7 +55,7 @@ class Stock:
         self._records = cache(lambda run: {r.name: r for r in read_records(workspace, run)})
         self._stamp = cache(file_stamp)
         self._held: dict[Arm, dict[str, Record]] = {}
-        for run in select_runs(workspace, f"{JUDGED} ORDER BY id"):
+        for run in select_runs(workspace, f"{HAS_VERDICTS} ORDER BY id"):
             self._list(run)
 
     def _list(self, run: Run) -> None:

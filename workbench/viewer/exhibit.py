@@ -15,8 +15,6 @@ from meshwb.core.geometry.preparation import UpAxis, to_z_up
 from meshwb.workbench.viewer.request import WALKS
 from meshwb.workbench.viewer.walks import edges_of, steps_of
 from meshwb.workbench.workspace.results import (
-    ARRAYS,
-    Arrays,
     Result,
     read_arrays,
     read_meshes,
@@ -89,8 +87,6 @@ def mesh_exhibit(path: Path, up: UpAxis | None) -> Exhibit:
 def result_exhibit(folder: Path, up: UpAxis | None) -> Exhibit:
     result, arrays = read_result(folder), read_arrays(folder)
     saved_clean, saved_attacked = read_meshes(folder)
-    if not _fits(arrays, len(saved_attacked.vertices)):
-        raise InputError(folder / ARRAYS, "is damaged: it does not fit the meshes beside it")
 
     def upright(mesh: Mesh) -> Mesh:
         return to_z_up(mesh.in_unit_ball(of=saved_clean), up or result.up)
@@ -112,27 +108,6 @@ def result_exhibit(folder: Path, up: UpAxis | None) -> Exhibit:
 def _shifts(clean: Mesh, attacked: Mesh) -> Floats:
     """(V, 3) how far each attacked vertex has come; zero if the mesh was rebuilt."""
     return attacked.vertices - (clean if clean.matches(attacked) else attacked).vertices
-
-
-def _fits(arrays: Arrays, vertices: int) -> bool:
-    """Polyscope trusts the sizes and indices that it is given."""
-    tables = [
-        (rows, n) for rows, n in ((arrays.cloud, 3), (arrays.searched, 2)) if rows is not None
-    ]
-    numbers = (arrays.points, arrays.influence, *arrays.maps.values())
-    return (
-        all(array.dtype.kind in "biuf" for array in numbers)
-        and all(rows.dtype.kind == "f" and rows.shape[1:] == (n,) for rows, n in tables)
-        and arrays.points.shape == (arrays.influence.size, 3)
-        and arrays.influence.ndim == 1
-        and all(values.shape == (vertices,) for values in arrays.maps.values())
-        and all(
-            paths.ndim == 2
-            and paths.dtype.kind in "iu"
-            and ((paths >= 0) & (paths < vertices)).all()
-            for paths in arrays.paths.values()
-        )
-    )
 
 
 def _points(mesh: Mesh, moved: Floats, points: Floats, influence: Floats) -> dict[str, Overlay]:
