@@ -34,6 +34,13 @@ async def test_a_failed_run_says_why_and_all_can_be_retried(filled, visit):
     assert get_run(filled, 3).state == "queued"
 
 
+async def test_retrying_all_names_a_run_that_cannot_go_on(filled, visit, tmp_path):
+    fabric.write_model(tmp_path / "shipped", differences="Trained again.")
+    async with visit() as user:
+        await user.presses("2", "R")
+        await user.sees("0 runs queued again", "clone")
+
+
 async def test_the_cursor_stays_on_its_run_as_the_list_changes(filled, visit):
     async with visit() as user:
         await user.presses("2", "j", "K")
@@ -88,3 +95,15 @@ async def test_live_pictures_wait_for_a_slow_link_but_keys_do_not(workspace, vis
         await user.sees("step 30 of 100", f"loss  {first}")
         await user.presses("L")
         await user.sees(f"loss log  {later}")
+
+
+async def test_a_run_from_another_terminal_comes_into_view(workspace, visit):
+    for seed in range(6):
+        actions.cancel(workspace, fabric.queue(workspace, "samples/vase", seed=str(seed)))
+    async with visit() as user:
+        await user.presses("2")
+        await user.sees("cancelled")
+        watched = user.app.screen.run.id
+        fabric.queue(workspace, "samples/cone")
+        await user.sees("· queued")
+        assert user.app.screen.run.id == watched

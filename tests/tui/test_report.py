@@ -1,5 +1,7 @@
 from meshwb.workbench.jobs import actions
 from meshwb.workbench.jobs.queue import list_runs
+from meshwb.workbench.reports import tables
+from meshwb.workbench.tui import reporting
 from meshwb.workbench.tui.widgets.table import Cell, Column, Rows
 from tests.tui import fabric
 
@@ -68,6 +70,21 @@ def test_columns_of_one_title_are_sorted_each_by_itself():
     ]
     rows = Rows(columns, [(1, 9), (2, 8)], str)
     assert [rows.sorted_by(column.name)[0].item for column in columns] == [(1, 9), (2, 8)]
+
+
+def test_many_labels_are_folded_into_what_is_unusual():
+    labels = [
+        ("toy", "none", "iso", "70", "1"),
+        ("toy", "sor", "iso", "70", "1"),
+        ("toy", "none", "iso", "35", "2"),
+        ("toy", "none", "knn", "", "1"),
+    ]
+    stubs = ("Victim", "Defence", "Attack", "steps", "rounds")
+    table = tables.Table("", stubs, (), tuple(tables.Row(each, ()) for each in labels))
+    shown = [row.words.strip() for row in reporting.rows_of(table).rows]
+    assert shown == ["iso", "iso, sor", "iso, steps = 35, rounds = 2", "knn"]
+    usual = {"Victim": "toy", "Defence": "none", "steps": "70", "rounds": "1"}
+    assert reporting.usual_labels(table) == usual
 
 
 async def test_a_mistake_in_a_study_is_named(workspace, visit, tmp_path):

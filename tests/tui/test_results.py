@@ -84,7 +84,9 @@ async def test_with_no_display_v_offers_a_picture_and_a_command(filled, visit, v
         assert ":2 --mesh cone_1" in user.app.clipboard
         await user.presses("escape", "m", "v", "p", "enter")
         await user.sees("Saved ")
-    [request] = viewer.requests
+        await user.presses(*"mmmmP", "enter")
+    request, plain = viewer.requests
+    assert plain.look.heat_map == "none"
     assert (request.source, request.mesh) == (filled.run_folder(2), "cone_1")
     assert (request.figure, request.look.heat_map) == (tmp_path / "run-2-cone_1.png", "curvature")
 

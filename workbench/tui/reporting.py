@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from statistics import mode
 
 from meshwb.core.errors import InputError
 from meshwb.workbench.jobs.queue import Item, list_items
 from meshwb.workbench.reports import figures, tables
+from meshwb.workbench.reports.factors import TITLES, label_of
 from meshwb.workbench.reports.report import Report, report_on_runs
 from meshwb.workbench.studies.catalogue import find_studies
 from meshwb.workbench.studies.running import report_on_studies
@@ -18,6 +20,10 @@ from meshwb.workbench.workspace.store import Workspace, file_stamp
 
 PLOTTED = ("budget", "angle", "setting", "steps")
 """The kinds of figure that a terminal can draw, in the order in which they are shown."""
+MOST_LABELS = 3
+"""Columns of labels that a terminal has room for. More are folded into one."""
+_FACTORS = {title: name for name, title in reversed(TITLES.items())}
+_QUOTED = f", {tables.QUOTED}"
 Numbered = tuple[int, tables.Row]
 
 
@@ -60,25 +66,52 @@ def read_chart(workspace: Workspace, report: Report, table: int, turn: int) -> C
     return Chart(title, "", "No results to draw yet.")
 
 
-def shared_labels(table: tables.Table) -> dict[str, str]:
-    """Those that every row has, by heading. The table leaves them out, unless no other is left."""
-    measured = [row.labels for row in table.rows if row.kind == "measured"]
-    columns = zip(table.stubs, zip(*measured, strict=True), strict=False)
-    shared = {stub: labels[0] for stub, labels in columns if len(set(labels)) == 1}
-    return dict(list(shared.items())[: len(table.stubs) - 1])
+def _measured(table: tables.Table) -> list[tables.Row]:
+    return [row for row in table.rows if row.kind == "measured"]
+
+
+def _varying(table: tables.Table) -> list[int]:
+    """The places of the labels in which measured rows differ, or else of the last."""
+    columns = zip(*(row.labels for row in _measured(table)), strict=True)
+    places = [at for at, labels in enumerate(columns) if len(set(labels)) > 1]
+    return places or [len(table.stubs) - 1]
+
+
+def usual_labels(table: tables.Table) -> dict[str, str]:
+    """By heading, those that rows leave unsaid: shared ones or, among many, the commonest."""
+    varying = _varying(table)
+    said = varying if len(varying) <= MOST_LABELS else []
+    return {
+        stub: mode(labels)
+        for at, stub in enumerate(table.stubs)
+        if at not in said and not (at in varying and stub == TITLES["method"])
+        if (labels := [row.labels[at] for row in _measured(table) if row.labels[at]])
+    }
+
+
+def _row_title(table: tables.Table, row: tables.Row, usual: dict[str, str]) -> str:
+    """The attack, and then what is unusual about it."""
+    own = {
+        _FACTORS.get(stub, stub): text
+        for stub, label in zip(table.stubs, row.labels, strict=True)
+        if (text := label.removesuffix(_QUOTED)) not in ("", usual.get(stub))
+    }
+    return label_of(own, ["method", *own]) + _QUOTED * (row.kind == "quoted")
 
 
 def rows_of(table: tables.Table) -> Rows[Numbered]:
     """The labels' columns and then the table's own, of which the unneeded are empty."""
-    shared = shared_labels(table)
+    usual, varying = usual_labels(table), _varying(table)
+    folded = len(varying) > MOST_LABELS
 
     def label(index: int, numbered: Numbered) -> Cell:
-        row, mark = numbered[1], f", {tables.QUOTED}"
-        text = "" if table.stubs[index] in shared else row.labels[index]
-        if row.kind == "quoted":  # it keeps its labels, since sorting takes it from its row
-            last = max(at for at, stub in enumerate(table.stubs) if stub not in shared)
-            return Cell(text.removesuffix(mark) + mark * (index == last), "violet")
-        return Cell(text)
+        row, is_last = numbered[1], index == varying[-1]
+        if folded:
+            text = _row_title(table, row, usual) if is_last else ""
+        else:  # a quoted row keeps its labels, since sorting takes it from its own
+            text = row.labels[index].removesuffix(_QUOTED) * (index in varying)
+            text += _QUOTED * (is_last and row.kind == "quoted")
+        return Cell(text, "violet" if row.kind == "quoted" else "none")
 
     def figure(index: int, numbered: Numbered) -> Cell:
         cell = numbered[1].cells[index]
@@ -90,7 +123,8 @@ def rows_of(table: tables.Table) -> Rows[Numbered]:
         tone = "warn" if flagged else "violet" if numbered[1].kind == "quoted" else "none"
         return Cell("! " * flagged + text, tone, found.value if found else None)
 
-    columns = [Column(stub, partial(label, index)) for index, stub in enumerate(table.stubs)]
+    stubs = dict(enumerate(table.stubs)) | ({varying[-1]: "Attack and settings"} if folded else {})
+    columns = [Column(stub, partial(label, index)) for index, stub in stubs.items()]
     columns += [
         Column(column.title, partial(figure, index), right=True, group=column.group)
         for index, column in enumerate(table.columns)
@@ -105,9 +139,8 @@ def main_column(table: tables.Table) -> int:
 
 
 def cell_title(table: tables.Table, row: tables.Row, column: int) -> str:
-    shared = shared_labels(table)
-    own = [text for stub, text in zip(table.stubs, row.labels, strict=False) if stub not in shared]
-    return ", ".join(filter(None, [*own, table.columns[column].group]))
+    parts = _row_title(table, row, usual_labels(table)), table.columns[column].group
+    return ", ".join(filter(None, parts))
 
 
 def read_cell(workspace: Workspace, topic: Topic, place: CellPlace) -> tuple[str, list[Item]]:

@@ -1,5 +1,6 @@
 """Small boxes over a page: a notice, a question, a line or a form to fill, a list to pick from."""
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
@@ -23,6 +24,8 @@ from meshwb.workbench.tui.widgets.paths import PathSuggester
 from meshwb.workbench.tui.widgets.table import Rows, Table
 
 T = TypeVar("T")
+Flags = Mapping[str, str]
+"""Each value under its flag's name, without the dashes."""
 Choices = Mapping[str, tuple[str, Callable[[], object]]]
 """For each key, its word and what it does."""
 
@@ -115,8 +118,15 @@ class Prompt(Dialog):
             self.finish(lambda: self._then(text))
 
 
+def flag_field(
+    flag: str, meaning: str, default: str = "", choices: Sequence[str] = (), unit: str = ""
+) -> FormField:
+    title = flag.replace("-", " ").capitalize() + f" ({unit})" * bool(unit)
+    return FormField(flag, title, meaning, default, tuple(choices), advanced=False, sweeps=False)
+
+
 class Options(Dialog):
-    """A short form, with its command. `fields` follow from what has been typed."""
+    """A short form for the flags of a command. `fields` follow from what has been typed."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "accept", priority=True),
@@ -130,9 +140,9 @@ class Options(Dialog):
     def __init__(
         self,
         title: str,
-        fields: Callable[[Mapping[str, str]], Sequence[FormField]],
-        command: Callable[[Mapping[str, str]], str],
-        then: Callable[[Mapping[str, str]], object],
+        fields: Callable[[Flags], Sequence[FormField]],
+        command: str,
+        then: Callable[[Flags], object],
     ) -> None:
         super().__init__(
             ("enter", "accept", "accept"),
@@ -154,9 +164,14 @@ class Options(Dialog):
         typed = self._form.values
         return {f.name: typed.get(f.name, "").strip() or f.default for f in self._fields(typed)}
 
+    @property
+    def _command_line(self) -> str:
+        given = ((f"--{flag}", text) for flag, text in self._values.items() if text)
+        return " ".join([self._command, *map(shlex.join, given)])
+
     def _update(self) -> None:
         self._form.show(self._fields(self._form.values), {})
-        self._twin.show(shell_line(self._command(self._values)))
+        self._twin.show(shell_line(self._command_line))
 
     def action_field(self, by: int) -> None:
         self._form.move(by)
@@ -166,7 +181,7 @@ class Options(Dialog):
             raise SkipAction
 
     def action_copy(self) -> None:
-        copy_command(self.app, self._command(self._values))
+        copy_command(self.app, self._command_line)
 
     def action_accept(self) -> None:
         self.finish(partial(self._then, self._values))

@@ -1,33 +1,24 @@
-"""Exporting a run's meshes, or a report."""
+"""Exporting a run's meshes."""
 
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 from rich.text import Text
 
-from meshwb.core.data.names import suggestion
 from meshwb.core.data.source import expand_home
-from meshwb.core.errors import InputError
 from meshwb.core.evaluation.physical import PrintSettings
 from meshwb.workbench.jobs.forms import FormField
 from meshwb.workbench.jobs.prints import PRINT_FORMATS, Print, export_prints
 from meshwb.workbench.jobs.queue import Run
-from meshwb.workbench.reports import saving
 from meshwb.workbench.sharing import exporting
-from meshwb.workbench.tui.reporting import read_report
-from meshwb.workbench.tui.screens.dialogs import Notice, Options
-from meshwb.workbench.tui.session import Topic
+from meshwb.workbench.tui.screens.dialogs import Flags, Notice, Options, flag_field
 from meshwb.workbench.tui.text import count, facts, sections
 
 if TYPE_CHECKING:
     from meshwb.workbench.tui.app import Workbench
 
-Flags = Mapping[str, str]
-"""Each value under its flag's name, without the dashes."""
 LENGTHS = {flag.removeprefix("--"): name for name, flag in exporting.LENGTH_FLAGS.items()}
 PURPOSES = {
     "obj": "As they were saved.",
@@ -36,27 +27,21 @@ PURPOSES = {
 }
 
 
-def _field(flag: str, meaning: str, default: str = "", choices: Sequence[str] = ()) -> FormField:
-    title = flag.replace("-", " ").capitalize() + " (mm)" * (flag in LENGTHS)
-    return FormField(flag, title, meaning, default, tuple(choices), advanced=False, sweeps=False)
-
-
-def _command(start: str, flags: Flags) -> str:
-    words = (word for flag, text in flags.items() if text for word in (f"--{flag}", text))
-    return f"{start} {shlex.join(words)}"
-
-
 def export_run(bench: "Workbench", run: Run) -> None:
     def fields(typed: Flags) -> list[FormField]:
         form = typed.get("format", "obj").strip().lower()
         out = f"run-{run.id}" + {"obj": "", "bundle": ".zip"}.get(form, f"-{form}")
         found = [
-            _field("out", "A file." if form == "bundle" else "A folder.", out),
-            _field("format", PURPOSES.get(form, "Checked for printing."), "obj", exporting.FORMATS),
+            flag_field("out", "A file." if form == "bundle" else "A folder.", out),
+            flag_field(
+                "format", PURPOSES.get(form, "Checked for printing."), "obj", exporting.FORMATS
+            ),
         ]
         for flag, name in LENGTHS.items() if form in PRINT_FORMATS else ():
             length = PrintSettings.model_fields[name]
-            found.append(_field(flag, length.description or "", f"{length.default:g}"))
+            found.append(
+                flag_field(flag, length.description or "", f"{length.default:g}", unit="mm")
+            )
         return found
 
     def write(flags: Flags) -> str | RenderableType:
@@ -79,8 +64,7 @@ def export_run(bench: "Workbench", run: Run) -> None:
         bench.tell("Writing…")
         bench.attempt(partial(write, flags), tell)
 
-    command = partial(_command, f"meshwb export {run.id}")
-    bench.push_screen(Options(f"Export run {run.id}", fields, command, start))
+    bench.push_screen(Options(f"Export run {run.id}", fields, f"meshwb export {run.id}", start))
 
 
 def _wrote(meshes: int, out: str) -> str:
@@ -102,54 +86,4 @@ def _print_checks(prints: Sequence[Print], settings: PrintSettings, wrote: str) 
     return sections(
         ("", Text(f"{wrote}\n{exporting.printable_count(prints, settings)}")),
         ("", facts((one.name, verdict(one)) for one in ordered)),
-    )
-
-
-def export_report(bench: "Workbench", topic: Topic) -> None:
-    formats: tuple[saving.Format, ...] = get_args(saving.Format)
-
-    def fields(typed: Flags) -> list[FormField]:
-        suffix = Path(typed.get("out", "").strip()).suffix.lower()
-        told = next((form for form in formats if suffix in saving.SUFFIXES[form]), formats[0])
-        form = next((form for form in formats if form == typed.get("format")), told)
-        return [
-            _field("format", "Flags and notes go with it.", told, formats),
-            _field("out", "The file.", f"report{saving.SUFFIXES[form][0]}"),
-            _field("figures", "A folder for PDF and PNG."),
-        ]
-
-    def write(file: Path, form: saving.Format, folder: str) -> str:
-        reports = [read_report(bench.workspace, topic)]
-        saving.write_report(bench.workspace, reports, file, form)
-        if not folder:
-            return f"Wrote {file}"
-        files = saving.write_figures(bench.workspace, reports, Path(folder))
-        return f"Wrote {file}, and {count(len(files) // 2, 'figure')} to {folder}"
-
-    def start(flags: Flags) -> None:
-        def find() -> tuple[Path, saving.Format, bool]:
-            for form in formats:
-                if form == flags["format"].lower():
-                    file, form = saving.destination(Path(flags["out"]), form)
-                    return file, form, file.exists()
-            raise InputError(
-                flags["format"], f"no such format; {suggestion(flags['format'], formats)}"
-            )
-
-        def go_ahead(file: Path, form: saving.Format) -> None:
-            bench.tell("Writing…")
-            bench.attempt(partial(write, file, form, flags["figures"]), bench.tell)
-
-        def ask(found: tuple[Path, saving.Format, bool]) -> None:
-            file, form, exists = found
-            if exists:
-                choices = {"y": ("replace", partial(go_ahead, file, form))}
-                bench.push_screen(Notice("Replace", f"{file} exists. Replace it?", choices))
-            else:
-                go_ahead(file, form)
-
-        bench.attempt(find, ask)
-
-    bench.push_screen(
-        Options("Export the report", fields, partial(_command, topic.command()), start)
     )

@@ -213,10 +213,10 @@ def _describe(plan: Plan, titles: dict[str, str]) -> RenderableType:
     else:
         size = f" of {count(plan.meshes, 'mesh', 'meshes')}" if plan.meshes else ""
         size += f", after training {count(len(plan.first), 'imitator')}" * bool(plan.first)
-        time = f"about {duration(plan.seconds)}" if plan.seconds else "no estimate yet"
+        time = f"about {duration(max(plan.seconds, 1))}" if plan.seconds else "no estimate yet"
         outlook = Text.assemble(
             (f"{count(plan.jobs, 'run')}{size}", "bold"),
             (f" · {time} · ", "muted"),
             with_keys("`enter` queues"),
         )
-    return Group(outlook, shell_line(plan.command))
+    return Group(*filter(None, [notes(plan.warnings), outlook, shell_line(plan.command)]))

@@ -8,6 +8,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
+from meshwb.core.errors import InputError
 from meshwb.workbench.jobs import actions as queue
 from meshwb.workbench.jobs.estimate import duration
 from meshwb.workbench.jobs.queue import Item, Run, list_runs
@@ -172,10 +173,13 @@ class QueuePage(RunPage):
             self.confirm("cancel", question, self.for_each(runs, queue.cancel))
 
     def action_retry_failed(self) -> None:
-        self.bench.attempt(
-            partial(queue.retry_failed, self.workspace),
-            lambda runs: self.bench.tell(f"{count(len(runs), 'run')} queued again."),
-        )
+        refusals: list[InputError] = []
+
+        def tell(runs: list[int]) -> None:
+            say = self.bench.complain if refusals else self.bench.tell
+            say("\n".join([f"{count(len(runs), 'run')} queued again.", *map(str, refusals[:3])]))
+
+        self.bench.attempt(partial(queue.retry_failed, self.workspace, refusals.append), tell)
 
     def action_move(self, place: queue.Place) -> None:
         if run := self.run:

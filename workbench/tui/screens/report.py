@@ -11,12 +11,12 @@ from textual.containers import Horizontal
 from meshwb.workbench.jobs.queue import select_runs
 from meshwb.workbench.reports import tables
 from meshwb.workbench.reports.formats.text import cell_line, note_line
-from meshwb.workbench.reports.report import JUDGED, Report
+from meshwb.workbench.reports.report import HAS_VERDICTS, Report
 from meshwb.workbench.tui import reporting
 from meshwb.workbench.tui.reporting import Chart, Numbered
 from meshwb.workbench.tui.screens.dialogs import copy_command
-from meshwb.workbench.tui.screens.exports import export_report
 from meshwb.workbench.tui.screens.page import Page
+from meshwb.workbench.tui.screens.report_export import export_report
 from meshwb.workbench.tui.screens.studies import offer_to_queue, pick_topic
 from meshwb.workbench.tui.session import CellPlace, Topic
 from meshwb.workbench.tui.text import count, facts, notes, one_line, sections, shell_line
@@ -76,7 +76,7 @@ class ReportPage(Page):
             self._set_report(None, "Loading…")
 
     def _read(self, topic: Topic) -> Report | None:
-        judged = select_runs(self.workspace, f"{JUDGED} LIMIT 1")
+        judged = select_runs(self.workspace, f"{HAS_VERDICTS} LIMIT 1")
         return reporting.read_report(self.workspace, topic) if judged or topic.study else None
 
     def _show(self, report: Report | None) -> None:
@@ -145,9 +145,9 @@ class ReportPage(Page):
         """The cell's own notes come first among their kind."""
         ordered = dict.fromkeys([*cell.notes, *table.notes])
         warnings = [*(note_line(note) for note in ordered if note.is_flag), *report.warnings]
-        shared = reporting.shared_labels(table)
+        usual = reporting.usual_labels(table)
         return sections(
-            ("", facts(shared.items()) if shared else None),
+            ("Unless a row says otherwise", facts(usual.items()) if usual else None),
             ("", notes(warnings)),
             ("", Text("\n".join(note_line(note) for note in ordered if not note.is_flag))),
             ("Figure", Text(self._chart.caption)),

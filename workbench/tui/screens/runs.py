@@ -100,7 +100,7 @@ class RunPage(Page):
             self.confirm("delete", question, self.for_each(runs, queue.delete))
 
     def action_export(self) -> None:
-        from meshwb.workbench.tui.screens.exports import export_run  # it brings the reports along
+        from meshwb.workbench.tui.screens.exports import export_run  # it is slow to import
 
         if run := self.run:
             export_run(self.bench, run)

@@ -143,7 +143,10 @@ class Table(Canvas, Generic[T], can_focus=True):
         self.relist()
 
     def relist(self) -> None:
-        """List the rows that the state asks for, with the cursor's row on the same line."""
+        """List the rows that the state asks for, with the cursor's row on the same line.
+
+        A list that shows its first row goes on doing so, and new rows above it come into view.
+        """
         state = self.state
         rows = self.all.sorted_by(state.sort)
         for word in state.filter.casefold().split():
@@ -155,7 +158,8 @@ class Table(Canvas, Generic[T], can_focus=True):
             state.cursor, state.wanted = state.wanted, None
         keys = (index for index, row in enumerate(self.listed) if row.key == state.cursor)
         index = next(keys, self.index)
-        self._top += index - self.index
+        if self._top:
+            self._top += index - self.index
         self.move_to(index)
 
     def move_to(self, index: int) -> None:
