@@ -18,7 +18,7 @@ MESHWB = [sys.executable, "-m", "meshwb"]
 ATTACKS = [
     "samples/chair samples/table samples/vase",
     "samples/chair --robust maxot",
-    "samples/chair --attack knn --set steps=350 --set learning_rate=0.01 --set points=3000",
+    "samples/chair --victim pointnet2-modelnet40,dgcnn-modelnet40",
 ]
 
 
@@ -28,7 +28,7 @@ def main() -> None:
         for words in ATTACKS:
             subprocess.run([*MESHWB, "attack", *words.split()], check=True)
         view = [*MESHWB, "view", "--mesh", "dining_chair", "--scale", "mesh"]
-        for name, runs in {"figure.png": ["1"], "runs.png": ["1", "2", "3"]}.items():
+        for name, runs in {"figure.png": ["1"], "runs.png": ["1", "3", "4"]}.items():
             subprocess.run([*view, *runs, "--screenshot", f"{folder}/{name}"], check=True)
             Image.open(f"{folder}/{name}").reduce(2).save(HERE / name, optimize=True)
         with subprocess.Popen([*view, "2", "--overlay", "decisive"]):
