@@ -188,7 +188,7 @@ def lives(process):
 @pytest.mark.parametrize(
     "options, cause",
     [
-        (["--scheduler", ""], "must be tcp://HOST:PORT"),
+        (["--scheduler", ""], "--scheduler: is empty"),
         (["--scheduler", ":8786"], "must be tcp://HOST:PORT"),
         (["--scheduler", "tls://127.0.0.1:1"], "needs --tls-ca-file"),
         (["--scheduler", "tcp://127.0.0.1:1", "--tls-cert", __file__], "is not encrypted"),

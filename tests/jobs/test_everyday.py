@@ -75,7 +75,8 @@ def test_a_bare_wait_reports_once_on_runs_that_ended_before_it(workspace, victim
 def test_a_box_of_twelve_faces_keeps_them(workspace, victim, meshwb, tmp_path):
     write_obj(file := tmp_path / "box.obj", box(TALL))
     out = tmp_path / "out"
-    assert meshwb("attack", file, "--victim", victim, *TINY_FLAGS, "--out", out).status == 0
+    answer = meshwb("attack", file, "--victim", victim, *TINY_FLAGS, "--out", out)
+    assert answer.status == 0 and "very_tall (predicted)" in answer.out
     attacked = read_mesh(out / "box.obj")
     assert (attacked.faces == box().faces).all() and not (out / "clean").exists()
     assert (attacked.vertices != box(TALL).vertices).any()

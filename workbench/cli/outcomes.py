@@ -90,7 +90,8 @@ def _places(workspace: Workspace, run: Run) -> list[tuple[str, object]]:
 
 def _print_items(items: Sequence[Item]) -> None:
     def row(item: Item) -> list[object]:
-        cells: list[object] = [item.name, item.state, item.label, item.target]
+        label = f"{item.label} (predicted)" if item.label and not item.labelled else item.label
+        cells: list[object] = [item.name, item.state, label, item.target]
         if verdict := item.verdict:
             draws = f"{verdict.hits}/{verdict.draws}"
             if points := verdict.as_points:
