@@ -36,7 +36,9 @@ def write_result(folder, sample, bump=0.15, up="z", size=1.0, offset=0.0, rebuil
         "points": attacked.vertices[attacked.faces[::2]].mean(axis=1),
         "influence": np.where(np.arange(1000) % 50, 0.0, 1.0),
     }
-    results.write_arrays(folder, results.Arrays(**saved | arrays))
+    results.write_arrays(
+        folder, SimpleNamespace(**{"cloud": None, "searched": None} | saved | arrays)
+    )
     distortion = dict.fromkeys(Distortion.model_fields, 0.0123) | {
         "crossings": 0,
         "clean_crossings": 0,
