@@ -57,9 +57,12 @@ if not TYPE_CHECKING:  # a type checker that saw this would accept any name
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
+        from meshwb.workbench.garbage import uncollected
+
         for home, names in _HOMES.items():
             if name in names:
-                return getattr(import_module(f"meshwb.{home}"), name)
+                with uncollected():
+                    return getattr(import_module(f"meshwb.{home}"), name)
         raise AttributeError(f"module 'meshwb' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

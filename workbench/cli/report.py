@@ -17,6 +17,7 @@ from meshwb.workbench.cli.common import (
     print_table,
     say,
 )
+from meshwb.workbench.garbage import uncollected
 from meshwb.workbench.reports.formats.spreadsheet import lines_of
 from meshwb.workbench.reports.formats.text import cell_line, note_line
 from meshwb.workbench.reports.report import Report, names_runs, report_on_runs
@@ -27,7 +28,6 @@ from meshwb.workbench.reports.saving import (
     write_figures,
     write_report,
 )
-from meshwb.workbench.reports.series import uncollected
 from meshwb.workbench.reports.tables import Table
 from meshwb.workbench.studies.catalogue import find_studies
 from meshwb.workbench.studies.running import report_on_studies

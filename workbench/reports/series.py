@@ -1,9 +1,8 @@
 """Results as reports need them: a series for each setting, with a record for each mesh."""
 
-import gc
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -108,18 +107,6 @@ class Series:
 
 Group = Sequence[Series]
 """Series that differ in their seeds alone."""
-
-
-@contextmanager
-def uncollected() -> Iterator[None]:
-    """Records form no cycles, yet looking for some takes twice as long as reading them."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def read_records(workspace: Workspace, run_id: int) -> list[Record]:

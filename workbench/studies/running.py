@@ -8,13 +8,14 @@ from sqlite3 import Connection
 
 from meshwb.core.data.datasets import Entry
 from meshwb.core.data.names import find_class
+from meshwb.workbench.garbage import uncollected
 from meshwb.workbench.jobs.enqueuing import enqueue
 from meshwb.workbench.jobs.estimate import duration, estimate_each
 from meshwb.workbench.jobs.launch import revive
 from meshwb.workbench.jobs.spec import AttackSpec, EvaluateSpec
 from meshwb.workbench.reports.factors import label_of, telling_apart
 from meshwb.workbench.reports.report import Report, make_report
-from meshwb.workbench.reports.series import tell_namesakes_apart, uncollected
+from meshwb.workbench.reports.series import tell_namesakes_apart
 from meshwb.workbench.studies.arms import Arm, arms_of
 from meshwb.workbench.studies.catalogue import remember
 from meshwb.workbench.studies.checking import check_layouts
