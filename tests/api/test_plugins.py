@@ -1,8 +1,6 @@
 import re
-import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -12,7 +10,6 @@ from meshwb.workbench.jobs.forms import Draft, form_fields
 from meshwb.workbench.plugins.records import list_plugins
 from meshwb.workbench.workspace.results import read_curves, read_result
 
-PAGE = (Path(__file__).parents[2] / "docs/python.md").read_text()
 SOURCE = """
 from pathlib import Path
 from typing import Annotated
@@ -57,23 +54,6 @@ def plugin(command, tmp_path):
     assert command("plugins", "add", file).status == 0
     (tmp_path / "ran").unlink()
     return file
-
-
-def python_in(text):
-    return "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
-
-
-def test_the_manuals_examples_run(command, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec(python_in(PAGE), {})
-    assert meshwb.predict("attacked.obj").label == "table"
-
-    own = python_in(PAGE[PAGE.index("## Your own victim") :])
-    Path("mine.py").write_text(re.sub(r"(?m)^.*\bresult\b.*\n", "", own))
-    [commands] = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
-    for line in commands.splitlines():
-        assert command(*shlex.split(line)[1:]).status == 0, line
-    assert command("results", "last", "--json").json["fooled"] == 1
 
 
 def test_lists_and_forms_show_a_plugin_without_running_it(plugin, workspace, egg):

@@ -72,12 +72,9 @@ def meshcnn(path, page):
 
 
 def plugin(path, page):
-    """The page's Python, without its calls."""
-    path.write_text(re.sub(r"(?m)^(result|print|assert).*\n", "", "".join(blocks(page, "python"))))
-
-
-def study(path, page):
-    path.write_text(blocks(page, "toml")[0])
+    """Put together as the page says."""
+    code = "".join(blocks(page[page.index("## Your own victim") :], "python"))
+    path.write_text(re.sub(r"(?m)^.*\bresult\b.*\n", "", code))
 
 
 STAND_INS = {
@@ -91,7 +88,6 @@ STAND_INS = {
     r"best_model\.pth": pointnet,
     r"latest_net\.pth": meshcnn,
     r"\w+\.py": plugin,
-    r"\w+\.toml": study,
 }
 
 
