@@ -15,10 +15,11 @@ from tests.jobs.support import finished, queue, write_egg
 
 WORKER = """
 from meshwb.workbench.jobs import processes, station, supervisor
+from meshwb.workbench.jobs.messages import Room
 from meshwb.workbench.workspace.store import Workspace
 station.BATCH_PATIENCE = 1000
 processes.start_fork_server()
-supervisor.serve(Workspace.open(), cores=1, idle=0, devices={"cpu": 1, "cpu:0": 8})
+supervisor.serve(Workspace.open(), cores=1, idle=0, devices={"cpu": Room(), "cpu:0": Room(8)})
 """
 
 

@@ -1,5 +1,6 @@
 """How the scheduler shares work out, on machines that only pretend to do it."""
 
+import threading
 from collections import Counter, defaultdict
 from types import SimpleNamespace
 
@@ -7,14 +8,14 @@ import pytest
 import torch
 
 from meshwb.workbench.jobs import runner, station, surveys
-from meshwb.workbench.jobs.messages import Ending, Fault, Onward, Order
+from meshwb.workbench.jobs.messages import Ending, Fault, Onward, Order, Room
 from meshwb.workbench.jobs.queue import get_run, list_items
 from meshwb.workbench.jobs.scheduler import Scheduler
 from meshwb.workbench.workspace.live import read_log
 from tests.jobs.support import queue, until, write_eggs
 from tests.jobs.threads import ThreadMachine, work_off
 
-TWO_GPUS = {"cpu": 1, "cuda:0": 4, "cuda:1": 4}
+TWO_GPUS = {"cpu": Room(), "cuda:0": Room(4), "cuda:1": Room(4)}
 
 
 def pretending(cores, devices, most=lambda device: 1000):
@@ -59,6 +60,30 @@ def test_a_run_uses_each_chosen_gpu(quiet, victim, eggs, device, expected):
     assert batches == expected
 
 
+@pytest.mark.parametrize(
+    "cores, processes, expected", [(16, 3, 3), (8, 3, 2), (2, 3, 1), (16, 1, 1)]
+)
+def test_a_gpu_has_as_many_processes_as_memory_and_cores_allow(
+    quiet, victim, eggs, cores, processes, expected
+):
+    together, seen = threading.Barrier(expected), []
+
+    def respond(order):
+        if order.stage == "prepare":
+            return [Onward("attack", b"mesh")]
+        seen.append(([item.number for item in order.items], threading.get_ident()))
+        if len(seen) <= expected:
+            together.wait(60)
+        return [Ending("refused", order.stage)] * len(order.items)
+
+    queue(quiet, victim, *eggs, device="auto")
+    rooms = {"cpu": Room(), "cuda:0": Room(2, processes)}
+    work_off(quiet, ThreadMachine(respond, cores, rooms))
+    batches, threads = zip(*seen, strict=True)
+    assert len(set(threads)) == expected and not together.broken
+    assert list(map(len, batches)) == [2] * 4 and len(set().union(*batches)) == 8
+
+
 def test_only_the_gpu_that_runs_out_of_memory_halves_its_batch(quiet, victim, eggs):
     queue(quiet, victim, *eggs, device="auto")
     machine, batches = pretending(2, TWO_GPUS, {"cuda:0": 4, "cuda:1": 2}.get)
@@ -94,7 +119,7 @@ def test_every_way_of_running_out_of_memory_is_known(quiet, victim, eggs, monkey
 def test_all_cores_of_all_machines_get_work_and_surveys_stay_at_home(quiet, victim, eggs):
     run = queue(quiet, victim, *eggs)
     surveys.survey(quiet, eggs[:1])
-    here, *nodes = (pretending(cores, {"cpu": 1})[0] for cores in (0, 2, 3))
+    here, *nodes = (pretending(cores, {"cpu": Room()})[0] for cores in (0, 2, 3))
     scheduler = Scheduler(quiet, here, SimpleNamespace(machines=lambda: nodes))
     scheduler.step(0)
     at_work = [Counter(job.run.kind for job in each.jobs) for each in scheduler.stations]
@@ -105,8 +130,10 @@ def test_all_cores_of_all_machines_get_work_and_surveys_stay_at_home(quiet, vict
 
 def test_a_run_waits_for_a_machine_with_its_device_and_lets_others_by(quiet, victim, eggs):
     on_gpu, on_cpu = (queue(quiet, victim, eggs[0], device=device) for device in ("cuda", "cpu"))
-    nodes = [pretending(1, {"cpu": 1})[0]]
-    scheduler = Scheduler(quiet, pretending(0, {"cpu": 1})[0], SimpleNamespace(machines=nodes.copy))
+    nodes = [pretending(1, {"cpu": Room()})[0]]
+    scheduler = Scheduler(
+        quiet, pretending(0, {"cpu": Room()})[0], SimpleNamespace(machines=nodes.copy)
+    )
     until(lambda: scheduler.step(0.01) or get_run(quiet, on_cpu).finished)
     assert get_run(quiet, on_gpu).state == "queued"
     assert "waiting for a machine with cuda" in read_log(quiet, on_gpu)[-1]

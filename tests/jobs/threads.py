@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from multiprocessing import Pipe
 
+from meshwb.workbench.jobs.messages import Room
 from meshwb.workbench.jobs.processes import Process
 from meshwb.workbench.jobs.scheduler import Scheduler
 from tests.jobs.support import until
@@ -35,6 +36,6 @@ def work_off(workspace, here=None, cluster=None):
     """Do all that is queued. Unless told otherwise, that is the real work, on one core."""
     from meshwb.workbench.jobs.runner import answer
 
-    here = here or ThreadMachine(partial(answer, workspace), 1, {"cpu": 1})
+    here = here or ThreadMachine(partial(answer, workspace), 1, {"cpu": Room()})
     with closing(Scheduler(workspace, here, cluster)) as scheduler:
         until(lambda: [scheduler.step(0.005) for _ in range(5)] and scheduler.idle)

@@ -75,7 +75,7 @@ def _work_on_cluster(workspace: Workspace, address: str, idle: float, *pems: Pat
     if not find_spec("distributed"):
         raise MeshwbError("--scheduler needs Dask: install meshwb with its extra, meshwb[cluster]")
     from meshwb.workbench.cluster.joining import Credentials, join
-    from meshwb.workbench.jobs.messages import CPU
+    from meshwb.workbench.jobs.messages import CPU, Room
     from meshwb.workbench.jobs.supervisor import serve
 
     def tell(news: str) -> None:
@@ -87,4 +87,4 @@ def _work_on_cluster(workspace: Workspace, address: str, idle: float, *pems: Pat
         launch.sole_worker(workspace, take_over=True),
     ):
         say(f"Working on {workspace.root} with the workers of {address}, as they join.")
-        serve(workspace, 0, idle, {CPU: 1}, cluster)
+        serve(workspace, 0, idle, {CPU: Room()}, cluster)

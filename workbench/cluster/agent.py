@@ -19,6 +19,7 @@ from pathlib import Path
 from meshwb.core.errors import MeshwbError
 from meshwb.workbench.cluster.calls import PATIENCE, Silence
 from meshwb.workbench.jobs.machines import find_devices, memory_in_use
+from meshwb.workbench.jobs.messages import Room
 from meshwb.workbench.jobs.processes import LocalProcess, exit_on, start_fork_server, stop
 from meshwb.workbench.workspace.store import Workspace
 
@@ -56,7 +57,7 @@ class Agent:
         self.deadline = time.monotonic() + PATIENCE
         self.dismissed = False
 
-    def devices(self) -> dict[str, int]:
+    def devices(self) -> dict[str, Room]:
         try:
             return find_devices(Workspace(self._scratch))
         except MeshwbError:

@@ -16,7 +16,7 @@ from meshwb.workbench.cluster import tasks
 from meshwb.workbench.cluster.calls import PATIENCE, Call, Silence
 from meshwb.workbench.cluster.depot import Depot
 from meshwb.workbench.cluster.plugins import kits_for
-from meshwb.workbench.jobs.messages import Order
+from meshwb.workbench.jobs.messages import Order, Room
 from meshwb.workbench.jobs.processes import Process
 from meshwb.workbench.workspace.store import Workspace
 
@@ -30,7 +30,7 @@ class RemoteMachine:
 
     def __init__(self, workspace: Workspace, client: Client, address: str, cores: int) -> None:
         self.workspace, self.address, self.cores = workspace, address, cores
-        self.devices: Mapping[str, int] = {}
+        self.devices: Mapping[str, Room] = {}
         """Empty until it has been enlisted."""
         self.lost = threading.Event()
         self._client, self._agent = client, ""

@@ -1,5 +1,6 @@
 """What the scheduler asks of a machine, and this one's answer. A cluster's are in `cluster/`."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import Protocol
 import psutil
 
 from meshwb.core.errors import MeshwbError
-from meshwb.workbench.jobs.messages import CPU
+from meshwb.workbench.jobs.messages import CPU, Room
 from meshwb.workbench.jobs.processes import (
     STARTS,
     LocalProcess,
@@ -24,8 +25,7 @@ class Machine(Protocol):
     def cores(self) -> int: ...
 
     @property
-    def devices(self) -> Mapping[str, int]:
-        """Each device's batch size."""
+    def devices(self) -> Mapping[str, Room]: ...
 
     def start(self, device: str) -> Process: ...
 
@@ -49,7 +49,7 @@ class ClusterLostError(MeshwbError):
 class LocalMachine:
     workspace: Workspace
     cores: int
-    devices: Mapping[str, int]
+    devices: Mapping[str, Room]
     _processes: dict[Process, LocalProcess] = field(default_factory=dict)
 
     def start(self, device: str) -> Process:
@@ -65,12 +65,12 @@ class LocalMachine:
         return memory_in_use(self._processes.values())
 
 
-def find_devices(workspace: Workspace) -> dict[str, int]:
-    """This machine's devices with their batch sizes, from a process that has torch."""
+def find_devices(workspace: Workspace) -> dict[str, Room]:
+    """This machine's devices, from a process that has torch."""
     for _ in range(STARTS):
         process = LocalProcess(workspace, CPU)
         process.send(None)
-        devices: dict[str, int] | None = process.receive()
+        devices: dict[str, Room] | None = process.receive()
         process.connection.close()
         if devices:
             return devices
@@ -84,4 +84,7 @@ def memory_in_use(processes: Iterable[LocalProcess]) -> dict[str, int]:
         with suppress(psutil.Error):
             use = process.memory_full_info()
             memory += getattr(use, "pss", use.rss)  # forked processes share most of their pages
-    return {each.device: each.device_memory.value for each in processes} | {CPU: memory}
+    used: Counter[str] = Counter()
+    for each in processes:
+        used[each.device] += each.device_memory.value
+    return dict(used) | {CPU: memory}

@@ -24,6 +24,16 @@ ON_DEVICE: tuple[Stage, ...] = ("attack", "train")
 
 
 @dataclass(frozen=True)
+class Room:
+    """How much a device takes at once."""
+
+    batch: int = 1
+    """Meshes in one process."""
+    processes: int = 1
+    """That its memory has room for. While one does its work on the host, another uses the GPU."""
+
+
+@dataclass(frozen=True)
 class Order:
     """Take these items, all of one run, through one stage."""
 

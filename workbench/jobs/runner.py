@@ -19,7 +19,17 @@ import torch
 
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.core.geometry.batch import batch_size
-from meshwb.workbench.jobs.messages import Ending, Fault, Onward, Order, Reply, Stage, storage_fault
+from meshwb.workbench.jobs.messages import (
+    CPU,
+    Ending,
+    Fault,
+    Onward,
+    Order,
+    Reply,
+    Room,
+    Stage,
+    storage_fault,
+)
 from meshwb.workbench.jobs.pins import StaleError
 from meshwb.workbench.jobs.processes import exit_on
 from meshwb.workbench.jobs.stages import attack, cache, evaluate, survey, train
@@ -27,6 +37,8 @@ from meshwb.workbench.jobs.stages.context import Context, VictimError
 from meshwb.workbench.workspace.store import Workspace
 
 WATCH_SECONDS = 2.0
+PROCESS_BYTES = 18 * 2**30
+"""Of a GPU's memory. A full batch of the default attack takes 11 GB."""
 NO_MEMORY = re.compile("out of memory|_ALLOC_FAILED|can't allocate memory")
 """How CUDA, cuBLAS and torch's CPU allocator word it, in errors of no class of their own."""
 
@@ -40,11 +52,14 @@ _ONE_AT_A_TIME: dict[Stage, Callable[..., Onward | Ending]] = {
 }
 
 
-def devices() -> dict[str, int]:
-    """Every device that torch can use, and how many meshes it takes at once."""
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    names = ["cpu", *(f"cuda:{index}" for index in range(count))]
-    return {name: batch_size(torch.device(name)) for name in names}
+def devices() -> dict[str, Room]:
+    """Every device that torch can use."""
+    rooms = {CPU: Room()}
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        gpu = torch.device("cuda", index)
+        processes = torch.cuda.get_device_properties(gpu).total_memory // PROCESS_BYTES
+        rooms[str(gpu)] = Room(batch_size(gpu), max(1, processes))
+    return rooms
 
 
 def serve(workspace: Workspace, device: str, connection: Connection, memory: c_longlong) -> None:
@@ -104,3 +119,5 @@ def answer(workspace: Workspace, order: Order) -> Reply:
         if isinstance(error, torch.OutOfMemoryError | MemoryError) or NO_MEMORY.search(str(error)):
             return Fault("memory", f"out of memory on {order.device}")
         return Fault("error", f"{type(error).__name__}: {error}", traceback.format_exc())
+    finally:
+        torch.cuda.empty_cache()  # Other processes share the GPU.

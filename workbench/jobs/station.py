@@ -1,6 +1,8 @@
 """One machine's share of the work: what it has room for, and which process does what next."""
 
+import math
 import time
+from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
@@ -11,6 +13,8 @@ from meshwb.workbench.jobs.queue import Item, Run
 
 BATCH_PATIENCE = 5.0
 """Seconds for which an idle GPU waits for its batch to fill."""
+CORES_A_PROCESS = 4
+"""A GPU gets no more processes than it has so many cores to feed each."""
 MOST_HELD = 2**30
 """Bytes of prepared meshes that may wait for a GPU, which bounds a batch of large scans."""
 
@@ -36,7 +40,7 @@ class Job:
 
 
 class Station:
-    """Keeps a process on each of a machine's cores, and one on each GPU that a run may use.
+    """Keeps a process on each of a machine's cores, and a few on each GPU that a run may use.
 
     One survey at a time is let in beyond the cores, so that the library answers while they are
     all busy.
@@ -62,10 +66,7 @@ class Station:
 
     def choose(self, runs: Sequence[Run]) -> tuple[Run, str] | None:
         """The first of `runs` that there is room for, and the least busy device that it may use."""
-        ahead = {
-            gpu: [job for job in self.jobs if job.device == gpu and job.stage != "judge"]
-            for gpu in self._gpus
-        }
+        ahead = {gpu: self._ahead(gpu) for gpu in self._gpus}
         for run in runs:
             stage = FIRST_STAGE[run.kind]
             devices = [
@@ -83,15 +84,27 @@ class Station:
         return (survey, CPU) if survey and not surveying else None
 
     def take(self, run: Run, item: Item, device: str) -> None:
-        self.jobs.append(
-            Job(run, item, device, FIRST_STAGE[run.kind], self.machine.devices[device])
-        )
-        if device != CPU and all(each.device != device for each in self.processes):
-            self._start(device)  # so that it is ready when its batch is
+        batch = self.machine.devices[device].batch
+        self.jobs.append(Job(run, item, device, FIRST_STAGE[run.kind], batch))
+        if device != CPU:
+            batches = math.ceil(len(self._ahead(device)) / batch)
+            started = sum(each.device == device for each in self.processes)
+            if started < min(batches, self._most_processes(run, device)):
+                self._start(device)  # so that it is ready when its batch is
+
+    def _ahead(self, gpu: str) -> list[Job]:
+        return [job for job in self.jobs if job.device == gpu and job.stage != "judge"]
+
+    def _most_processes(self, run: Run, gpu: str) -> int:
+        """A run that has been out of memory there gets the GPU to one process."""
+        fed = self.machine.cores // (CORES_A_PROCESS * len(self._gpus))
+        room = 1 if (run.id, gpu) in self.batch_caps else self.machine.devices[gpu].processes
+        return max(1, min(fed, room))
 
     def _gpu_has_room(self, run: Run, device: str, ahead: Sequence[Job]) -> bool:
-        """Whether less than the batch in hand and the next one are claimed."""
-        if len(ahead) >= 2 * self.machine.devices[device]:
+        """Whether less than the batches in hand and the next one are claimed."""
+        batches = self._most_processes(run, device) + 1
+        if len(ahead) >= batches * self.machine.devices[device].batch:
             return False
         if FIRST_STAGE[run.kind] == "train" or any(job.stage == "train" for job in ahead):
             return not ahead
@@ -112,8 +125,8 @@ class Station:
     def dispatch(self, unclaimed: Container[int]) -> None:
         """Send what can be sent. `unclaimed` are the runs that may have more items to come."""
         at_work = [job for job in self.jobs if job.process]
-        free, lanes_in_use = self._free_cores(at_work), {job.lane for job in at_work}
-        tried = set()
+        free, tried = self._free_cores(at_work), set()
+        busy = Counter({job.process: job.lane for job in at_work}.values())
         for job in self.jobs:
             if job.process:
                 continue
@@ -123,19 +136,21 @@ class Station:
                 if (needed := self._cores_for(job.stage, CPU)) <= free:
                     self._send([job], threads=needed)
                     free -= needed
-            elif job.lane not in lanes_in_use and (job.run.id, job.lane) not in tried:
-                tried.add((job.run.id, job.lane))
-                if batch := self._batch(job, job.run.id in unclaimed):
-                    gpus_in_use = len({each.device for each in self.jobs} - {CPU})
-                    self._send(batch, threads=max(1, self.machine.cores // gpus_in_use))
-                    lanes_in_use.add(job.lane)
+            elif (job.run.id, job.lane) not in tried:
+                room = busy[job.lane] < self._most_processes(job.run, job.lane)
+                if room and (batch := self._batch(job, job.run.id in unclaimed)):
+                    on_gpus = sum(each.device != CPU for each in self.processes)
+                    self._send(batch, threads=max(1, self.machine.cores // max(1, on_gpus)))
+                    busy[job.lane] += 1
+                else:
+                    tried.add((job.run.id, job.lane))
 
     def _batch(self, first: Job, more_to_claim: bool) -> list[Job]:
         """The jobs to send with `first`, or none while it pays to wait for more."""
         key, size = (first.run.id, first.device), first.most_in_batch
         size = min(size, self.batch_caps.get(key, size))
         kin = [job for job in self.jobs if (job.run.id, job.device) == key]
-        batch = [job for job in kin if job.stage == first.stage][:size]
+        batch = [job for job in kin if job.stage == first.stage and not job.process][:size]
         more = more_to_claim or any(job.stage == "prepare" for job in kin)
         filling = first.stage == "attack" and len(batch) < size and more
         return [] if filling and time.monotonic() - first.since < BATCH_PATIENCE else batch

@@ -11,7 +11,7 @@ from meshwb.core.errors import MeshwbError
 from meshwb.workbench.jobs import ledger
 from meshwb.workbench.jobs.launch import WorkerStatus, publish_status
 from meshwb.workbench.jobs.machines import Cluster, ClusterLostError, LocalMachine, find_devices
-from meshwb.workbench.jobs.messages import CPU
+from meshwb.workbench.jobs.messages import CPU, Room
 from meshwb.workbench.jobs.queue import RUNNABLE, select_runs
 from meshwb.workbench.jobs.scheduler import Scheduler
 from meshwb.workbench.workspace.store import StorageError, Workspace, file_identity
@@ -24,7 +24,7 @@ def serve(
     workspace: Workspace,
     cores: int,
     idle: float,
-    devices: Mapping[str, int] | None = None,
+    devices: Mapping[str, Room] | None = None,
     cluster: Cluster | None = None,
 ) -> None:
     """Work until `idle` seconds pass with nothing to do. The caller holds the worker's lock."""
