@@ -13,7 +13,7 @@ _UNDER_BUDGET = 0.9999
 """Leaves room for the rounding of a saved file."""
 
 
-def shortened(vectors: Tensor, cap: float) -> Tensor:
+def shortened(vectors: Tensor, cap: float | Tensor) -> Tensor:
     """(..., D) -> the same, each vector no longer than `cap`."""
     scale = cap * (vectors.square().sum(-1, keepdim=True) + TINY).rsqrt()
     return vectors * scale.clamp_max(1)

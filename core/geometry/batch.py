@@ -45,7 +45,7 @@ class Topology:
     side_share: Tensor
     """(B, 3, F) each side's share of its edge, so that weighted sums count an edge once."""
 
-    def __getitem__(self, rows: list[int]) -> "Topology":
+    def __getitem__(self, rows: Tensor) -> "Topology":
         return Topology(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @cached_property
@@ -94,7 +94,8 @@ class MeshBatch:
         return len(self.vertices)
 
     def __getitem__(self, rows: list[int]) -> "MeshBatch":
-        return MeshBatch(self.vertices[rows], self.topology[rows])
+        index = torch.tensor(rows, dtype=torch.long).to(self.vertices.device, non_blocking=True)
+        return MeshBatch(self.vertices[index], self.topology[index])
 
     def repeated(self, count: int) -> "MeshBatch":
         """Each mesh `count` times in a row."""
@@ -162,6 +163,12 @@ class MeshBatch:
     def normals(self) -> Tensor:
         """(B, 3, F) unit face normals."""
         return self._crossed_sides / self.double_areas[:, None]
+
+    @cached_property
+    def vertex_normals(self) -> Tensor:
+        """(B, 3, V) the unit mean of the normals round each vertex."""
+        sums = self.sum_at_vertices(self.normals[:, :, None])
+        return sums * (dot(sums, sums) + TINY).rsqrt()[:, None]
 
     @cached_property
     def vertex_areas(self) -> Tensor:

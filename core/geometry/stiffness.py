@@ -1,39 +1,54 @@
-"""How fast each distortion grows as a mesh's handles move: its Gauss–Newton Hessian.
+"""How fast each distortion grows as a mesh moves: its Gauss–Newton Hessian.
 
-Every distortion is a mean of squared residuals. With J their Jacobian with respect to the
-handles, a small move c costs cᵀ JᵀJ c. Each function takes handle weights (B, V, K) and returns
-JᵀJ (B, 3K, 3K), for moves laid out as (3, K). Edges on a boundary are left out.
+Every distortion is a mean of squared residuals. With J their Jacobian, a small move c costs
+cᵀ JᵀJ c. Two parts of JᵀJ are worked out:
+
+- `on` handles with weights (B, V, K): (B, 3K, 3K), for their moves laid out as (3, K);
+- `blocks`: (B, 3, 3, V), for each vertex moving alone.
+
+Edges on a boundary are left out.
 """
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from meshwb.core.geometry.batch import TINY, MeshBatch, dot, take
-from meshwb.core.geometry.struts import Struts
 
 
-def of_stretch(meshes: MeshBatch, handles: Tensor) -> Tensor:
-    """Relative change of edge length."""
-    jacobian = _across_hinges(meshes, handles, _inverse_axes(meshes))
-    return _mean_square(jacobian, meshes.topology.hinge_mask)
+@dataclass(frozen=True)
+class Residuals:
+    """R residuals, each of which depends on n different vertices."""
+
+    vertices: Tensor
+    """(B, n, R) long"""
+    gradients: Tensor
+    """(B, 3, n, R)"""
+    weights: Tensor
+    """(B, R) in the mean."""
+
+    def jacobian(self, handles: Tensor) -> Tensor:
+        """(B, R, 3K)"""
+        mesh = torch.arange(len(handles), device=handles.device)[:, None, None]
+        return (self.gradients.permute(0, 3, 1, 2) @ handles[mesh, self.vertices.mT]).flatten(2)
+
+    def on(self, handles: Tensor) -> Tensor:
+        return _mean_square(self.jacobian(handles), self.weights)
+
+    def blocks(self, size: int) -> Tensor:
+        scaled = self.gradients * _shares(self.weights).sqrt()[:, None, None]
+        return _sums(_outer(scaled), self.vertices, size)
 
 
-def of_curvature(meshes: MeshBatch, handles: Tensor) -> Tensor:
-    """Change of angle deficit. A hinge that swings passes angle from one end to the other."""
-    topology = meshes.topology
-    first, second = take(meshes.normals, topology.hinge_faces).unbind(2)
-    swing = torch.linalg.cross(first - second, _inverse_axes(meshes), dim=1)
-    passed = _across_hinges(meshes, handles, swing * topology.hinge_mask[:, None])
-    starts, ends = (topology.hinge_vertices[:, k, :, None].expand_as(passed) for k in (0, 1))
-    jacobian = passed.new_zeros(*handles.shape[:2], passed.shape[2])
-    jacobian.scatter_add_(1, starts, passed).scatter_add_(1, ends, -passed)
-    return _mean_square(jacobian, topology.vertex_mask)
+def stretches(meshes: MeshBatch) -> Residuals:
+    """Relative changes of edge length."""
+    return _across_hinges(meshes, _inverse_axes(meshes))
 
 
-def of_bend(meshes: MeshBatch, handles: Tensor, weights: Tensor) -> Tensor:
-    """Change of dihedral angle, with the hinges weighted by (B, H)."""
-    jacobian = _jacobian(handles, meshes.topology.hinge_vertices, bend_gradients(meshes))
-    return _mean_square(jacobian, weights)
+def bends(meshes: MeshBatch, weights: Tensor) -> Residuals:
+    """Changes of dihedral angle, with the hinges weighted by (B, H)."""
+    return Residuals(meshes.topology.hinge_vertices, bend_gradients(meshes), weights)
 
 
 def bend_gradients(meshes: MeshBatch) -> Tensor:
@@ -48,28 +63,42 @@ def bend_gradients(meshes: MeshBatch) -> Tensor:
     return torch.cat([-tips.sum(2, keepdim=True) - end, end, tips], dim=2)
 
 
-def of_lift(meshes: MeshBatch, handles: Tensor) -> Tensor:
-    """Shift along the normal, which is distance from the surface."""
-    normals = meshes.sum_at_vertices(meshes.normals[:, :, None])
-    normals = normals * (dot(normals, normals) + TINY).rsqrt()[:, None]
-    jacobian = (normals.mT[..., None] * handles[:, :, None]).flatten(2)
+def curvature_on(meshes: MeshBatch, handles: Tensor) -> Tensor:
+    """Changes of angle deficit."""
+    swings = _swings(meshes)
+    passed = swings.jacobian(handles)
+    starts, ends = (swings.vertices[:, k, :, None].expand_as(passed) for k in (0, 1))
+    jacobian = passed.new_zeros(*handles.shape[:2], passed.shape[2])
+    jacobian.scatter_add_(1, starts, passed).scatter_add_(1, ends, -passed)
+    return _mean_square(jacobian, meshes.topology.vertex_mask)
+
+
+def curvature_blocks(meshes: MeshBatch) -> Tensor:
+    """A vertex that moves changes each neighbour's deficit, and its own by their sum."""
+    swings, mask = _swings(meshes), meshes.topology.vertex_mask
+    each = swings.gradients[:, :, 1:]
+    others, own = (_sums(part, swings.vertices, mask.shape[1]) for part in (_outer(each), each))
+    return (others + _outer(own)) / mask.sum(1).view(-1, 1, 1, 1)
+
+
+def lift_on(meshes: MeshBatch, handles: Tensor) -> Tensor:
+    """Shifts along the normal, which are distances from the surface."""
+    jacobian = (meshes.vertex_normals.mT[..., None] * handles[:, :, None]).flatten(2)
     return _mean_square(jacobian, meshes.vertex_areas)
 
 
-def of_shift(meshes: MeshBatch, handles: Tensor) -> Tensor:
-    """Shift in any direction."""
+def shift_on(meshes: MeshBatch, handles: Tensor) -> Tensor:
+    """Shifts in any direction."""
     axes = torch.eye(3, device=handles.device)[None]
     return torch.kron(axes, _mean_square(handles, meshes.topology.vertex_mask))
 
 
-def of_squeeze(meshes: MeshBatch, handles: Tensor, struts: Struts) -> Tensor:
-    """Relative change of a strut's whole length."""
-    faces, weights = meshes.topology.faces, struts.ends.weights
-    vertices = torch.cat([faces, take(faces, struts.ends.faces)], dim=1)
-    shares = torch.cat([torch.full_like(weights, 1 / 3), -weights], dim=1)
-    shares = shares * (struts.units * struts.tautness)[:, None]
-    jacobian = _jacobian(handles, vertices, meshes.normals[:, :, None] * shares[:, None])
-    return _mean_square(jacobian, meshes.topology.face_mask)
+def _swings(meshes: MeshBatch) -> Residuals:
+    """The angle that each hinge passes from one of its ends to the other as it swings."""
+    topology = meshes.topology
+    first, second = take(meshes.normals, topology.hinge_faces).unbind(2)
+    swing = torch.linalg.cross(first - second, _inverse_axes(meshes), dim=1)
+    return _across_hinges(meshes, swing * topology.hinge_mask[:, None])
 
 
 def _inverse_axes(meshes: MeshBatch) -> Tensor:
@@ -78,20 +107,30 @@ def _inverse_axes(meshes: MeshBatch) -> Tensor:
     return take(scaled.flatten(2), meshes.topology.hinge_sides)
 
 
-def _across_hinges(meshes: MeshBatch, handles: Tensor, directions: Tensor) -> Tensor:
-    """The Jacobian of each hinge's end moving along (B, 3, H), relative to its start."""
-    ends = meshes.topology.hinge_vertices[:, :2]
-    return _jacobian(handles, ends, torch.stack([-directions, directions], dim=2))
-
-
-def _jacobian(handles: Tensor, vertices: Tensor, gradients: Tensor) -> Tensor:
-    """(B, R, 3K) for R residuals, each with gradients (B, 3, n, R) at n vertices (B, n, R)."""
-    mesh = torch.arange(len(handles), device=handles.device)[:, None, None]
-    return (gradients.permute(0, 3, 1, 2) @ handles[mesh, vertices.mT]).flatten(2)
+def _across_hinges(meshes: MeshBatch, directions: Tensor) -> Residuals:
+    """How far each hinge's end moves along (B, 3, H), relative to its start."""
+    ends, mask = meshes.topology.hinge_vertices[:, :2], meshes.topology.hinge_mask
+    return Residuals(ends, torch.stack([-directions, directions], dim=2), mask)
 
 
 def _mean_square(jacobian: Tensor, weights: Tensor) -> Tensor:
     """(B, R, N), (B, R) -> (B, N, N)"""
-    shares = weights / weights.sum(1, keepdim=True).clamp_min(TINY)
-    jacobian = jacobian * shares.sqrt()[:, :, None]
+    jacobian = jacobian * _shares(weights).sqrt()[:, :, None]
     return jacobian.mT @ jacobian
+
+
+def _shares(weights: Tensor) -> Tensor:
+    return weights / weights.sum(1, keepdim=True).clamp_min(TINY)
+
+
+def _outer(vectors: Tensor) -> Tensor:
+    """(B, 3, ...) -> (B, 3, 3, ...)"""
+    return vectors[:, :, None] * vectors[:, None]
+
+
+def _sums(values: Tensor, vertices: Tensor, size: int) -> Tensor:
+    """(B, ..., n or 1, R) values at (B, n, R) vertices -> (B, ..., size) the sum at each."""
+    shape = values.shape[:-2]
+    values = values.expand(*shape, *vertices.shape[1:]).flatten(-2).flatten(1, -2)
+    index = vertices.flatten(1)[:, None].expand_as(values)
+    return values.new_zeros(*values.shape[:2], size).scatter_add_(2, index, values).view(*shape, -1)

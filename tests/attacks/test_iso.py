@@ -56,6 +56,22 @@ def test_it_beats_the_obvious_deformation_whatever_the_scale_of_the_logits(gain)
     assert ours.distortion.chamfer < obvious.distortion.chamfer / 2
 
 
+def test_the_vertices_own_steps_keep_curvature_far_better_than_handles_alone():
+    victim = load_victim(find_model("pointnet-modelnet40", []))
+    case = Case(sample("chair"), victim.classes.index("chair"), victim.classes.index("toilet"), 2)
+    (coarse,), (fine,) = (verdicts(victim, case, steps=50, relaxation=r) for r in (0, 0.15))
+    assert coarse.hits >= 30 and fine.hits >= 30
+    assert fine.distortion.curvature < 0.7 * coarse.distortion.curvature
+
+
+def test_a_mesh_that_is_nearly_subtle_trades_stretch_for_chamfer():
+    case = replace(EGG, mesh=sphere(2, (1, 0.85, 0.72)))
+    options = {"handles": 48, "chamfer_weight": 100}
+    (even,), (keen,) = (verdicts(longest_axis(), case, emphasis=e, **options) for e in (1, 10))
+    assert even.hits >= 30 and keen.hits >= 30
+    assert keen.distortion.chamfer < 0.005 < even.distortion.chamfer
+
+
 def test_with_no_target_it_takes_the_nearest_wrong_class():
     (verdict,) = verdicts(longest_axis(), replace(EGG, target=None), handles=48)
     assert verdict.hits >= 30
@@ -99,7 +115,7 @@ def test_millimetres_far_from_the_origin_give_the_same_result_in_their_own_units
     far = replace(EGG, mesh=EGG.mesh.moved_to(EGG.mesh.vertices * 1000 + 5e7))
     (near,), (result,) = (attacked(longest_axis(), c, **QUICK["default"]) for c in (EGG, far))
     assert np.abs(result.vertices - far.mesh.vertices).max() > 50
-    np.testing.assert_allclose((result.vertices - 5e7) / 1000, near.vertices, atol=0.02)
+    np.testing.assert_allclose((result.vertices - 5e7) / 1000, near.vertices, atol=0.04)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from meshwb.core.geometry.crossings import crossing_pairs, new_crossing_pairs
 from meshwb.core.geometry.curvature import angle_deficits, dihedral_angles
 from meshwb.core.geometry.handles import handle_weights
 from meshwb.core.geometry.mesh import Mesh
-from meshwb.core.geometry.struts import Struts
+from meshwb.core.geometry.struts import Contacts, Struts
 from meshwb.core.geometry.tree import FaceTree
 from meshwb.core.geometry.untangle import untangle
 from tests.toys import batch, box, joined, shaken, sphere, torus
@@ -72,7 +72,7 @@ def test_handles_can_turn_any_mesh_exactly(threads):
 
 def test_a_strut_tells_how_much_of_a_plate_is_crushed():
     plate = box(1, 1, 0.1)
-    struts = Struts.of([plate], batch(plate))
+    struts = Struts.of([plate], batch(plate), [FaceTree.of(plate)])
     flat = np.abs(plate.area_vectors[:, 2]) > 0
     for thickness, lost in [(1, 0), (0.25, 0.75), (-1, 2)]:
         squeeze = struts.squeeze(batch(plate.moved_to(plate.vertices * [1, 1, thickness])))[0]
@@ -80,37 +80,63 @@ def test_a_strut_tells_how_much_of_a_plate_is_crushed():
         assert (squeeze[~flat] <= 0).all() or thickness < 0
 
 
-@pytest.mark.parametrize("term", ["stretch", "bend", "squeeze", "curvature"])
-def test_stiffness_gives_the_cost_of_a_small_move(term):
-    meshes = [shaken(sphere(2, (1, 1, 0.12)), 0.003), shaken(sphere(1, (1, 0.1, 1)), 0.003)]
-    clean = batch(*meshes)
-    topology, handles, struts = clean.topology, handle_weights(clean, 20), Struts.of(meshes, clean)
-    moves = 1e-7 * torch.randn(2, 3, 20, generator=torch.Generator().manual_seed(0)).double()
-    moved = clean.moved_to(clean.vertices + (moves @ handles.mT).mT)
-    change, weights, hessian = {
+def test_a_contact_pulls_back_a_vertex_that_has_passed_through_a_far_sheet():
+    ball, slab = sphere(2, (0.3, 0.3, 0.3)), box(4, 4, 1)
+    clean = joined(ball.moved_to(ball.vertices + np.array([0.3, 0.1, 1.3])), slab)
+    tip, trees = clean.vertices[: len(ball.vertices), 2].argmin(), [FaceTree.of(clean)]
+    floor = slab.vertices[:, 2].max()
+    for height, lost in [(0.2, 0), (0.03, 0.25), (0.01, 0.75), (-0.02, 1.5)]:
+        vertices = clean.vertices.copy()
+        vertices[: len(ball.vertices), 2] += floor + height - clean.vertices[tip, 2]
+        moved = batch(clean.moved_to(vertices))
+        squeeze = Contacts.of(moved, batch(clean), trees).squeeze(moved)
+        assert squeeze[0, tip].item() == pytest.approx(lost)
+
+
+@pytest.mark.parametrize("term", ["stretch", "bend", "strut", "contact", "curvature"])
+def test_stiffness_gives_the_cost_of_a_small_move_of_the_handles_or_of_one_vertex(term):
+    thin = 0.015 if term == "contact" else 0.12
+    meshes = [shaken(sphere(2, (1, 1, thin)), 0.001), shaken(sphere(1, (1, thin, 1)), 0.001)]
+    clean, trees = batch(*meshes), list(map(FaceTree.of, meshes))
+    topology, handles = clean.topology, handle_weights(clean, 20)
+    struts, contacts = Struts.of(meshes, clean, trees), Contacts.of(clean, clean, trees)
+    measure, weights, residuals = {
         "stretch": (
-            moved.side_lengths / clean.side_lengths - 1,
+            lambda moved: moved.side_lengths / clean.side_lengths,
             topology.side_share,
-            stiffness.of_stretch(clean, handles),
+            stiffness.stretches(clean),
         ),
-        "bend": (
-            dihedral_angles(moved) - dihedral_angles(clean),
-            topology.hinge_mask,
-            stiffness.of_bend(clean, handles, topology.hinge_mask),
-        ),
-        "squeeze": (
-            (struts.squeeze(moved) - struts.squeeze(clean)) * struts.tautness,
-            topology.face_mask,
-            stiffness.of_squeeze(clean, handles, struts),
-        ),
-        "curvature": (
-            angle_deficits(moved) - angle_deficits(clean),
+        "bend": (dihedral_angles, topology.hinge_mask, stiffness.bends(clean, topology.hinge_mask)),
+        "strut": (struts.squeeze, topology.face_mask, struts.residuals(clean, torch.ones(1))),
+        "contact": (
+            lambda moved: contacts.squeeze(_facing_as(clean, moved)),
             topology.vertex_mask,
-            stiffness.of_curvature(clean, handles),
+            contacts.residuals(clean, torch.ones(1)),
         ),
+        "curvature": (angle_deficits, topology.vertex_mask, None),
     }[term]
+    if residuals:
+        hessian, blocks = residuals.on(handles), residuals.blocks(handles.shape[1])
+    else:
+        hessian, blocks = stiffness.curvature_on(clean, handles), stiffness.curvature_blocks(clean)
+
+    def cost(shifts):
+        change = measure(clean.moved_to(clean.vertices + shifts)) - measure(clean)
+        return weighted_mean(change**2, weights)
+
+    moves = 1e-7 * torch.randn(2, 3, 20, generator=torch.Generator().manual_seed(0)).double()
     predicted = torch.einsum("bi,bij,bj->b", moves.flatten(1), hessian, moves.flatten(1))
-    assert (predicted / weighted_mean(change**2, weights)).tolist() == pytest.approx([1, 1], 1e-3)
+    assert (predicted / cost((moves @ handles.mT).mT)).tolist() == pytest.approx([1, 1], 1e-3)
+
+    shifts = torch.zeros_like(clean.vertices)
+    shifts[:, 30] = move = moves[..., 0]
+    predicted = torch.einsum("bi,bij,bj->b", move, blocks[..., 30], move)
+    assert (predicted / cost(shifts)).tolist() == pytest.approx([1, 1], 1e-3)
+
+
+def _facing_as(clean, moved):
+    vars(moved)["normals"] = clean.normals
+    return moved
 
 
 def test_untangling_is_local_and_complete():

@@ -1,6 +1,6 @@
 """The settings and presets of ε-ISO."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -8,26 +8,37 @@ from meshwb.core.attacks.recipes import DEFAULT_PRESET, Attack, CappedSettings, 
 
 
 class IsoSettings(CappedSettings):
-    steps: int = Field(default=70, ge=1, le=100_000, description="Steps in the first round.")
+    steps: int = Field(default=100, ge=1, le=100_000, description="Steps in the first round.")
     draws: int = Field(default=2, ge=2, le=64, description="Draws of the victim in each step.")
     rounds: int = Field(
-        default=5, ge=1, le=20, description="Most rounds. Each further one has half as many steps."
+        default=6, ge=1, le=20, description="Most rounds. Each further one has half as many steps."
     )
     safety: float = Field(
-        default=3.5, ge=0, description="Margin to reach, in standard deviations across draws."
+        default=3.6, ge=0, description="Margin to reach, in standard deviations across draws."
     )
     learning_rate: float = Field(
-        default=0.8, gt=0, description="Largest step, as the root of its cost."
+        default=0.65, gt=0, description="Largest step, as the root of its cost."
     )
     handles: int = Field(
         default=192, ge=4, le=1024, description="More handles allow finer deformations."
     )
-    chamfer_weight: float = Field(default=600.0, ge=0, description="Cost of the Chamfer distance.")
+    relaxation: float = Field(
+        default=0.15,
+        ge=0,
+        le=1,
+        description="Size of each vertex's own step. 0 moves handles only.",
+    )
+    emphasis: float = Field(
+        default=6.0,
+        ge=1,
+        description="Largest factor on Chamfer's cost, for a mesh that is nearly subtle.",
+    )
+    chamfer_weight: float = Field(default=700.0, ge=0, description="Cost of the Chamfer distance.")
     curvature_weight: float = Field(
-        default=1000.0, ge=0, description="Cost of the change of curvature."
+        default=750.0, ge=0, description="Cost of the change of curvature."
     )
     stretch_weight: float = Field(default=50.0, ge=0, description="Cost of the squared stretch.")
-    bend_weight: float = Field(default=15.0, ge=0, description="Cost of the squared bend.")
+    bend_weight: float = Field(default=16.0, ge=0, description="Cost of the squared bend.")
     squeeze_weight: float = Field(
         default=100.0, ge=0, description="Cost of crushing a plate or a gap."
     )
@@ -51,6 +62,9 @@ class PaperIsoSettings(Settings):
     )
 
 
+_ROBUST: dict[str, Any] = {"rounds": 10, "learning_rate": 0.8, "emphasis": 1}
+"""Under transformations meshes must move farther, more get stuck, and few can be subtle."""
+
 ISO = Attack(
     summary="ε-ISO: a smooth, nearly isometric deformation",
     knowledge="white-box",
@@ -61,16 +75,14 @@ ISO = Attack(
             IsoSettings(),
             "meshwb.core.attacks.iso:attack",
             typical_seconds=1.5,
-            robust_defaults=IsoSettings(steps=100, draws=4, safety=2.0, chamfer_weight=900),
+            robust_defaults=IsoSettings(draws=4, safety=2.2, **_ROBUST),
         ),
         "thorough": Recipe(
             "The default with more steps and finer deformations: slower, and subtler",
             IsoSettings(steps=300, handles=320),
             "meshwb.core.attacks.iso:attack",
             typical_seconds=4,
-            robust_defaults=IsoSettings(
-                steps=300, handles=320, draws=8, safety=2.2, chamfer_weight=900
-            ),
+            robust_defaults=IsoSettings(steps=300, handles=320, draws=8, safety=2.4, **_ROBUST),
         ),
         "paper": Recipe(
             "The published recipe, with its binary search",
