@@ -39,19 +39,20 @@ from meshwb.models.networks.imitator import Imitator
 from meshwb.models.recipes import TrainListener, TrainProgress
 from meshwb.models.shapes import Shapes
 
-FRESH, REPLAYED = 4, 12
-"""In each step: new pairs of queries, and earlier ones."""
-REMEMBERED = 2048
-CHANGE_WEIGHT = 3.0
-TEMPERATURE = 3.0
+CHECKPOINT = "imitating.safetensors"
+REPLAYED, REMEMBERED = 3, 512
+"""For each new pair of queries in a step: earlier ones that it learns from, and that are kept."""
+CHANGE_WEIGHT, DECAY = 3.0, 0.02
+TEMPERATURE = 2.0
 """Both sides of the KL loss are softened by this, or small probabilities would teach nothing."""
 LEAST_SCORE = -30.0
 HELD_OUT, MOST_HELD_OUT = 10, 100
 """One mesh in so many measures the agreement, and is not learnt from."""
 TURN_PROBES, TURN_PROOF = 48, 0.85
 """A victim that keeps its answer for this share of so many turned meshes ignores orientation."""
-QUERIES_A_TRIAL, MOST_TRIALS = 125, 32
+QUERIES_A_TRIAL, MOST_TRIALS = 500, 48
 """Meshes that are attacked to find the confidence, those held out first."""
+TRIAL_DRAWS = 4
 PUSH_FROM = 0.15
 """The share of the run after which the imitator is good enough to choose queries."""
 
@@ -79,6 +80,7 @@ def imitate(
     oracle = _Oracle(BlackBox(victim))
 
     with own_state(device, settings.seed):
+        upright = not _ignores_turns(oracle, meshes)
         card = make_card(
             source,
             name=out_path.stem,
@@ -91,14 +93,24 @@ def imitate(
             f"random. {settings.credit}".strip(),
             command=command,
             warnings=[f"Left out {cause}" for cause in shapes.skipped],
-            **Imitator.described_for(meshes, upright=not _ignores_turns(oracle, meshes)),
+            **Imitator.described_for(meshes, upright, settings),
         )
         pairs = settings.queries // 2
-        pupil = _Pupil(Imitator(card), meshes, len(card.classes), pairs).to(device)
+        kept = min(REMEMBERED * settings.batch_size, pairs)
+        pupil = _Pupil(Imitator(card), MeshBatch.of(meshes, device), len(card.classes), kept)
         recipe = settings.model_dump_json(exclude={"data", "credit"})
         identity = f"{recipe} {digest} {[mesh.digest for mesh in meshes]}"
-        schedule = _Schedule(settings.learning_rate, settings.seed)
-        run = Run(pupil, schedule, pairs, identity, checkpoint_folder, 0.02)
+        schedule = _Schedule(settings.batch_size, settings.learning_rate, settings.seed)
+        run = Run(
+            pupil,
+            schedule,
+            pairs,
+            identity,
+            checkpoint_folder,
+            DECAY,
+            orthogonal=True,
+            file=CHECKPOINT,
+        )
         run.finish(pupil.lesson(replace(oracle)), report)
         run.settle_norms(pupil.lesson(None))
         oracle.queries += 2 * pairs  # Those before a pause count too.
@@ -128,10 +140,10 @@ _READING = TrainProgress(1, 1, 0, 1, 0.0, 0.0)
 class _Schedule:
     """One pass over the queries."""
 
+    batch_size: int
     learning_rate: float
     seed: int
     epochs: int = 1
-    batch_size: int = FRESH
 
 
 @dataclass
@@ -152,9 +164,9 @@ class _Oracle:
         return int(self(meshes, probes.fresh_streams(meshes)).argmax())
 
     def scores(self, mesh: Mesh) -> Tensor:
-        """(C,) log probabilities."""
-        batch = self.batch(mesh)
-        return self(batch, probes.fresh_streams(batch))[0]
+        """(C,) log probabilities: the mean of a few draws, if they differ."""
+        batch = self.batch(mesh).repeated(min(self.victim.draws, TRIAL_DRAWS))
+        return self(batch, probes.fresh_streams(batch)).mean(0)
 
     def batch(self, mesh: Mesh) -> MeshBatch:
         return MeshBatch.of([mesh], self.victim.device)
@@ -168,27 +180,30 @@ class _Pupil(nn.Module):
     answers: Tensor
     asked: Tensor
 
-    def __init__(self, network: Imitator, meshes: Sequence[Mesh], classes: int, pairs: int):
+    def __init__(self, network: Imitator, meshes: MeshBatch, classes: int, size: int) -> None:
         super().__init__()
-        self.network, self.meshes = network, meshes
-        size, largest = min(REMEMBERED, pairs), max(len(mesh.vertices) for mesh in meshes)
+        self.device = meshes.vertices.device
+        self.network, self.meshes = network.to(self.device), meshes
         self.register_buffer("rows", torch.zeros(size, dtype=torch.long))
-        self.register_buffer("vertices", torch.zeros(size, 2, largest, 3))
-        self.register_buffer("answers", torch.zeros(size, 2, classes))
+        self.register_buffer(
+            "vertices", meshes.vertices.new_zeros(size, 2, *meshes.vertices[0].shape)
+        )
+        self.register_buffer("answers", meshes.vertices.new_zeros(size, 2, classes))
         self.register_buffer("asked", torch.tensor(0))
 
     def lesson(self, oracle: _Oracle | None) -> Lesson:
         """The KL loss on new and earlier answers. With no `oracle`, on earlier ones alone."""
 
         def lesson(numbers: Tensor, progress: float) -> tuple[Tensor, Tensor]:
-            slots = torch.randint(min(int(self.asked), len(self.rows)) or 1, (REPLAYED,))
+            filled = min(int(self.asked), len(self.rows))
+            slots = torch.randint(filled or 1, (REPLAYED * len(numbers),))
             if oracle:
                 fresh = self._ask(oracle, numbers % len(self.meshes), progress >= PUSH_FROM)
                 slots = torch.cat([fresh, slots])
-            batch = self._batch(self.rows[slots])
+            batch = self.meshes[self.rows[slots].tolist()]
+            slots = slots.to(self.device, non_blocking=True)
             walks = self.network.walk(batch, probes.fresh_streams(batch), 1)
-            vertices = self.vertices[slots, :, : batch.vertices.shape[1]].flatten(0, 1)
-            pairs = batch.repeated(2).moved_to(vertices)
+            pairs = batch.repeated(2).moved_to(self.vertices[slots].flatten(0, 1))
             logits = self.network.read(pairs, walks.repeat_interleave(2, 0)).view(len(slots), 2, -1)
             answers = self.answers[slots]
             # One answer of a pair, changed as the imitator's changes, should give the other.
@@ -200,20 +215,15 @@ class _Pupil(nn.Module):
 
     def _ask(self, oracle: _Oracle, rows: Tensor, push: bool) -> Tensor:
         """Query the victim on a pair of copies of each of these meshes. Returns their slots."""
-        first = probes.deformed(self._batch(rows))
-        second = probes.pushed(first, self.network, push)
+        first = probes.deformed(self.meshes[rows.tolist()])
+        pair = first, probes.pushed(first, self.network, push)
         slots = (int(self.asked) + torch.arange(len(rows))) % len(self.rows)
         streams = probes.fresh_streams(first)
-        self.rows[slots] = rows.to(self.rows)
-        for place, batch in enumerate((first, second)):
-            self.answers[slots, place] = oracle(batch, replace(streams))
-            self.vertices[slots, place] = batch.vertices[:, :1]
-            self.vertices[slots, place, : batch.vertices.shape[1]] = batch.vertices
+        self.rows[slots], places = rows, slots.to(self.device, non_blocking=True)
+        self.answers[places] = torch.stack([oracle(b, replace(streams)) for b in pair], dim=1)
+        self.vertices[places] = torch.stack([batch.vertices for batch in pair], dim=1)
         self.asked += len(rows)
         return slots
-
-    def _batch(self, rows: Tensor) -> MeshBatch:
-        return MeshBatch.of([self.meshes[row] for row in rows.tolist()], self.rows.device)
 
 
 def _divergence(logits: Tensor, answers: Tensor) -> Tensor:

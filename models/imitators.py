@@ -9,6 +9,8 @@ from safetensors import deserialize
 from meshwb.core.attacks.recipes import Settings
 from meshwb.core.geometry.preparation import UpAxis
 
+WIDEST, DEEPEST = 512, 8
+
 
 class ImitateSettings(Settings):
     data: Path | None = Field(
@@ -20,7 +22,14 @@ class ImitateSettings(Settings):
         default=16_000, ge=16, le=100_000_000, description="Answers to learn from."
     )
     meshes: int = Field(default=1000, ge=2, description="Most meshes to take from the folder.")
-    learning_rate: float = Field(default=0.006, gt=0, le=1, description="AdamW's largest step.")
+    width: int = Field(default=32, ge=4, le=WIDEST, description="Channels of the network.")
+    depth: int = Field(default=1, ge=0, le=DEEPEST, description="Further rounds of its layers.")
+    walk_steps: int = Field(default=16, ge=1, le=1000, description="Steps in each of its walks.")
+    followed: int = Field(default=16, ge=1, le=1024, description="Walks that its LSTM follows.")
+    batch_size: int = Field(
+        default=4, ge=1, le=1024, description="New pairs of queries in each step."
+    )
+    learning_rate: float = Field(default=0.01, gt=0, le=1, description="The largest step.")
     up: UpAxis = Field(default="z", description="The axis that points up in the data.")
     seed: int = Field(default=0, ge=0, description="Decides every random draw.")
     credit: str = Field(default="", description="Whose data this is, for the model's card.")

@@ -5,6 +5,7 @@ Every step seeds itself, so a run that was stopped ends as it would have ended a
 
 import hashlib
 import math
+import string
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -61,6 +62,8 @@ class Run:
 
     It goes on from the checkpoint in `folder` if there is one, which must have been made with the
     same `identity`: any text that changes with the settings and the data.
+
+    If `orthogonal`, matrices take Muon's steps, which fit a regression in far fewer of them.
     """
 
     def __init__(
@@ -71,21 +74,30 @@ class Run:
         identity: str,
         folder: Path,
         weight_decay: float = WEIGHT_DECAY,
+        *,
+        orthogonal: bool = False,
+        file: str = CHECKPOINT,
     ) -> None:
         self.network, self.schedule, self.examples = network, schedule, examples
         # Rows that are left over join the other batches: batch norm cannot train on one.
         self.batches = max(1, examples // schedule.batch_size)
         self.step, self.steps = 0, schedule.epochs * self.batches
 
-        parameters = list(network.parameters())
-        groups = [
-            {"params": [p for p in parameters if p.ndim > 1], "weight_decay": weight_decay},
-            {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.optimiser = torch.optim.AdamW(groups, fused=True)
+        matrices, vectors = (
+            {"params": [p for p in network.parameters() if (p.ndim > 1) == many], "weight_decay": d}
+            for many, d in ((True, weight_decay), (False, 0.0))
+        )
+        self.optimisers: dict[str, torch.optim.Optimizer] = {
+            "": torch.optim.AdamW([vectors] if orthogonal else [matrices, vectors], fused=True)
+        }
+        """By the prefix of their tensors in a checkpoint."""
+        if orthogonal:
+            self.optimisers["muon"] = torch.optim.Muon(
+                [matrices], momentum=0.9, adjust_lr_fn="match_rms_adamw"
+            )
 
         self.identity = hashlib.sha256(identity.encode()).hexdigest()
-        self.checkpoint = folder / CHECKPOINT
+        self.checkpoint = folder / file
         if self.checkpoint.exists():
             self._restore()
 
@@ -144,20 +156,22 @@ class Run:
         torch.manual_seed(derive_seed(self.schedule.seed, "step", self.step))
         rate = min((self.step + 1) / (WARM_UP * self.steps), 1.0)
         rate *= math.cos(math.pi / 2 * self.step / self.steps) ** 2
-        for group in self.optimiser.param_groups:
-            group["lr"] = rate * self.schedule.learning_rate
         loss, accuracy = lesson(rows, self.step / self.steps)
-        self.optimiser.zero_grad()
+        self.network.zero_grad()
         torch.autograd.backward(loss)
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 5.0)
-        self.optimiser.step()
+        for optimiser in self.optimisers.values():
+            for group in optimiser.param_groups:
+                group["lr"] = rate * self.schedule.learning_rate
+            optimiser.step()
         self.step += 1
         return torch.stack([loss.detach(), accuracy.detach()])
 
     def _save(self) -> None:
         tensors = {f"network/{key}": value for key, value in self.network.state_dict().items()}
-        for number, state in self.optimiser.state_dict()["state"].items():
-            tensors |= {f"{number}/{key}": value for key, value in state.items()}
+        for prefix, optimiser in self.optimisers.items():
+            for number, state in optimiser.state_dict()["state"].items():
+                tensors |= {f"{prefix}{number}/{key}": value for key, value in state.items()}
         metadata = {"format": CHECKPOINT_FORMAT, "run": self.identity, "step": str(self.step)}
         write_checkpoint(self.checkpoint, tensors, metadata)
 
@@ -178,8 +192,10 @@ class Run:
                 self.checkpoint, "is from other settings or data; delete it to start again"
             )
         self.network.load_state_dict(parts.pop("network"))
-        state = {int(number): tensors for number, tensors in parts.items()}
-        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state})
+        for prefix, optimiser in self.optimisers.items():
+            names = (name for name in parts if name.rstrip(string.digits) == prefix)
+            own = {int(name.removeprefix(prefix)): parts[name] for name in names}
+            optimiser.load_state_dict({**optimiser.state_dict(), "state": own})
         self.step = int(metadata["step"])
 
 

@@ -17,6 +17,7 @@ from meshwb.core.attacks.trail import Trail
 from meshwb.core.attacks.types import Proposal
 from meshwb.core.geometry.batch import MeshBatch
 from meshwb.core.geometry.mesh import Mesh
+from meshwb.core.streams import Streams
 from meshwb.core.victims.walks import walker_of
 
 SAFE_MARGIN = 1.0
@@ -32,15 +33,17 @@ def attack(task: Task, settings: WalkSettings) -> list[Proposal]:
     if settings.queries > 1:  # Until the first answer, a margin of the imitator's proves nothing.
         confidence = math.inf
 
-    def guide(meshes: MeshBatch) -> Tensor:
-        return walker.read(meshes, trail.add(walker.walk(meshes, task.streams, 1))) + checks.error
+    def guide(meshes: MeshBatch, streams: Streams) -> Tensor:
+        return walker.read(meshes, trail.add(walker.walk(meshes, streams, 1))) + checks.error
 
+    descent.race(lambda meshes, streams: walker.read(meshes, walker.walk(meshes, streams, 1)))
+    if not settings.queries:
+        return trail.proposals(descent.finish(guide, confidence, doubted=True), descent.gradient)
     for step in range(1, settings.steps + 1):
-        descent.step(guide, 2 * SAFE_MARGIN if checks.count else confidence)
+        descent.step(guide, 2 * SAFE_MARGIN if checks.count else confidence, not checks.count)
         if checks.count < min(settings.queries, settings.steps) * step // settings.steps:
             checks.ask(descent.meshes(), guide)
-    meshes = checks.best if checks.count else descent.meshes()
-    return trail.proposals(meshes, descent.gradient, checks.count)
+    return trail.proposals(checks.best, descent.gradient, checks.count)
 
 
 class _Checks:
@@ -57,7 +60,7 @@ class _Checks:
     def ask(self, meshes: list[Mesh], guide: Guide) -> None:
         task, batch = self.task, self.task.batched(meshes)
         scores = task.victim(batch, task.streams).log_softmax(2).clamp_min(LEAST_SCORE)
-        self.error = self.error + scores - guide(batch)
+        self.error = self.error + scores - guide(batch, task.streams)
         self.count += 1
         margins = task.goal.margins(scores)[:, 0].clamp_max(SAFE_MARGIN).tolist()
         moved = (batch.vertices - task.batch.vertices) * batch.topology.vertex_mask[..., None]

@@ -13,6 +13,7 @@ from torch import Tensor
 from meshwb.core.compiled import compiled
 from meshwb.core.geometry.batch import MeshBatch
 from meshwb.core.geometry.mesh import Indices
+from meshwb.core.parallel import share_out
 from meshwb.core.streams import Streams
 
 JUMP = 0.01
@@ -22,7 +23,8 @@ JUMP = 0.01
 def draw_walks(meshes: MeshBatch, streams: Streams, count: int, length: int) -> Tensor:
     """(B, count, length) the vertices of each walk, which faces and streams alone decide."""
     faces, face_counts, _ = meshes.topology.on_host
-    walks = _walk_all(faces, face_counts, streams.uniform(count, length).cpu().numpy())
+    walks = np.empty((len(meshes), count, length), np.int64)
+    share_out(_walk_all, faces, face_counts, streams.uniform(count, length).cpu().numpy(), walks)
     return torch.from_numpy(walks).to(meshes.vertices.device, non_blocking=True)
 
 
@@ -34,9 +36,10 @@ def visit_counts(walks: Tensor, vertices: Tensor) -> Tensor:
 
 
 @compiled
-def _walk_all(faces: Indices, face_counts: Indices, chances: NDArray[np.float32]) -> Indices:
-    """Faces (B, 3, F), and a number in [0, 1) for each step (B, count, length)."""
-    walks = np.empty(chances.shape, np.int64)
+def _walk_all(
+    faces: Indices, face_counts: Indices, chances: NDArray[np.float32], walks: Indices
+) -> None:
+    """Fills `walks` (B, count, length), from faces (B, 3, F) and a number in [0, 1) a step."""
     for row in range(len(faces)):
         starts, ends, neighbours = _adjacency(faces[row, :, : face_counts[row]])
         used = np.flatnonzero(ends > starts)
@@ -61,7 +64,6 @@ def _walk_all(faces: Indices, face_counts: Indices, chances: NDArray[np.float32]
                 else:
                     walk[step], back = walk[step - back - 1], back + 2
                 marks[walk[step]] = mark
-    return walks
 
 
 @compiled

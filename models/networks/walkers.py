@@ -1,12 +1,13 @@
 """What MeshWalker and the imitators have in common."""
 
 import math
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from torch import Tensor, nn
 
+from meshwb.core.attacks.settings.walk import USUAL_SHIFT
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.batch import MeshBatch
 from meshwb.core.geometry.walks import draw_walks
@@ -16,6 +17,10 @@ from meshwb.models.networks.primitives import has_bfloat16
 from meshwb.models.networks.steps import LEAD
 from meshwb.models.networks.surfaces import MeshNetwork
 
+MOST_WALKS = 1024
+
+_Options = TypeVar("_Options", bound=BaseModel)
+
 
 class WalkOptions(BaseModel):
     """A walk network's `Card.options`."""
@@ -23,12 +28,20 @@ class WalkOptions(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     features: Literal["xyz", "dxdydz", "invariant", "upright"]
-    walks: int = Field(ge=1, le=1024)
+    walks: int = Field(ge=1, le=MOST_WALKS)
     """In one answer."""
     length: int = Field(gt=LEAD, le=10_000)
     """Vertices in a walk."""
     stride: int = Field(default=1, ge=1)
     """Of these, one in so many is read."""
+
+
+def options_of(card: Card, kind: type[_Options]) -> _Options:
+    try:
+        return kind.model_validate(card.options)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(card.name, f"bad {first['loc'][0]}: {first['msg']}") from None
 
 
 class WalkNetwork(MeshNetwork):
@@ -39,16 +52,12 @@ class WalkNetwork(MeshNetwork):
     def __init__(self, card: Card) -> None:
         super().__init__(card)
         self.confidence = card.imitates.confidence if card.imitates else math.inf
-        try:
-            self.options = WalkOptions.model_validate(card.options)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(card.name, f"bad {first['loc'][0]}: {first['msg']}") from None
+        self.options = options_of(card, WalkOptions)
 
     @property
     def reach(self) -> float:
         """See `Walker`. A network that reads where a surface lies needs it to move farther."""
-        return 0.2 if self.options.features in ("xyz", "upright") else 0.06
+        return USUAL_SHIFT * (2 if self.options.features in ("xyz", "upright") else 1)
 
     def forward(self, meshes: MeshBatch, streams: Streams, draws: int = 1) -> Tensor:
         return self.read(meshes, self.walk(meshes, streams, draws))

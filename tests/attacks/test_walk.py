@@ -77,6 +77,21 @@ def test_both_presets_move_away_from_the_label_and_towards_a_target(preset, targ
     assert verdict_on(case, proposal).fooled
 
 
+class Stubborn(Spread):
+    """Its runner-up, y, hardly follows the mesh. z is far behind, and follows it keenly."""
+
+    def read(self, meshes, walks):
+        x, y, z = meshes.vertices.square().mean(1, keepdim=True).sqrt().unbind(2)
+        return torch.stack([0 * x + 3, y + 1, 400 * (z - EGG.mesh.vertices[:, 2].std()) - 6], dim=2)
+
+
+@pytest.mark.parametrize(("rivals", "longest"), [(1, 1), (2, 2)])
+def test_the_race_finds_a_class_that_is_easier_than_the_runner_up(rivals, longest):
+    guide = replace(imitator(), network=Stubborn())
+    (proposal,) = attacked(EGG, guide=guide, rivals=rivals, l2=2.0, steps=1)
+    assert (proposal.mesh.vertices.std(0) / EGG.mesh.vertices.std(0)).argmax() == longest
+
+
 def test_a_step_of_the_paper_is_alpha_times_the_gradient_of_one_walk():
     (proposal,) = attacked(EGG, preset="paper", steps=1, length=40)
     (walk,) = proposal.paths["walks"]
@@ -170,16 +185,17 @@ def test_maps_and_walks_describe_the_run(preset):
     reports = []
     (proposal,) = attacked(EGG, preset=preset, steps=10, listener=reports.append)
     walks, visits = proposal.paths["walks"], proposal.maps["visits"]
-    assert visits.sum() == 10 * (32 * 12 if preset == "default" else 200)
+    assert visits.sum() == ((10 + 5) * 32 * 12 if preset == "default" else 10 * 200)
     assert len(walks) == 8 and (visits[walks] > 0).all()
     assert proposal.maps["gradient"].shape == (len(EGG.mesh.vertices),)
     assert proposal.maps["gradient"].max() > 0
     assert reports[-1].step == 10 and {"loss", "success", "curvature"} <= set(reports[-1].curves)
 
 
+@pytest.mark.parametrize("target", [None, 2])
 @pytest.mark.parametrize("preset", ["default", "paper"])
-def test_a_result_does_not_depend_on_its_batch(preset):
-    ring = Case(torus(), 0, None, 2)
+def test_a_result_does_not_depend_on_its_batch(preset, target):
+    ring = Case(torus(), 0, target, 2)
     options = {"preset": preset, "steps": 12} | ({"patience": 2} if preset == "paper" else {})
     (alone,), (_, together) = attacked(ring, **options), attacked(EGG, ring, **options)
     assert together.mesh.vertices == pytest.approx(alone.mesh.vertices, abs=1e-4)

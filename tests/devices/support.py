@@ -32,7 +32,8 @@ def assert_alike(found, expected, within=0.02):
         for each in (found, expected)
     )
     assert found.shape == expected.shape
-    assert np.linalg.norm(found - expected) < within * np.linalg.norm(expected)
+    error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    assert error < within, f"they differ by {error:.1%}"
 
 
 def waits_in(work, device):

@@ -15,7 +15,15 @@ from tests.devices.marks import off_the_cpu
 from tests.devices.support import CASES, assert_alike, shipped, toy
 
 pytestmark = off_the_cpu
-TINY = {"steps": 3, "rounds": 2, "handles": 12, "points": 200, "eigenvectors": 5, "queries": 1}
+TINY = {
+    "rivals": 3,
+    "steps": 3,
+    "rounds": 2,
+    "handles": 12,
+    "points": 200,
+    "eigenvectors": 5,
+    "queries": 1,
+}
 RECIPES = [
     (name, preset)
     for name, attack in ATTACKS.items()

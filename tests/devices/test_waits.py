@@ -16,9 +16,9 @@ STEPS = 5
 def attack(name, device, steps, robust=None):
     """The default recipe with a listener, as the queue runs it, ready to be called."""
     recipe, victim, imitator = ATTACKS[name].presets["default"], "pointnet-modelnet40", None
-    changes = {"steps": steps, "rounds": 1, "handles": 12}
+    changes = {"steps": steps, "rounds": 1, "handles": 12, "safety": 1000}
     if name == "walk":
-        victim, changes = "meshcnn-shrec11", {"steps": steps}
+        victim, changes = "meshcnn-shrec11", {"steps": steps, "rivals": 2}
         imitator = shipped(f"{victim}-imitator", device)
     settings, victim = recipe.defaults.model_copy(update=changes), shipped(victim, device)
     return lambda: run_attack(recipe, settings, victim, CASES, lambda _: None, imitator, robust)
@@ -28,9 +28,9 @@ def attack(name, device, steps, robust=None):
 @pytest.mark.parametrize(
     ("name", "robust", "expected"),
     [
-        ("iso", None, 2),  # For closest points, and for the report.
-        ("iso", RobustSettings(method="maxot-random"), 2),
-        ("walk", None, 3 * STEPS + 1),  # For walks and two sparse solves, and for the report.
+        ("iso", None, 3),  # For the vertices and their normals, and for the report.
+        ("iso", RobustSettings(method="maxot-random"), 3),
+        ("walk", None, 5 * STEPS),  # For walks, sparse solves, untangling and the report.
     ],
 )
 def test_the_waits_in_five_steps(name, robust, expected, device):
@@ -39,7 +39,7 @@ def test_the_waits_in_five_steps(name, robust, expected, device):
 
 
 @pytest.mark.parametrize("device", ["standin:0"], indirect=True)
-@pytest.mark.parametrize(("name", "most"), [("iso", 600), ("walk", 1000)])
+@pytest.mark.parametrize(("name", "most"), [("iso", 700), ("walk", 1400)])
 def test_the_kernels_in_a_step(name, most, device):
     from tests.devices.stand_in import launches
 

@@ -8,12 +8,14 @@ import trimesh
 from safetensors.torch import load_file
 from scipy.spatial.transform import Rotation
 
+from meshwb.core.attacks.types import Proposal
 from meshwb.core.data.files import read_mesh
 from meshwb.core.errors import InputError
 from meshwb.core.geometry.batch import MeshBatch
 from meshwb.core.streams import Streams
 from meshwb.core.victims.meshes import MeshVictim
 from meshwb.core.victims.own import BlackBox
+from meshwb.models import calibrating
 from meshwb.models.cards import Card, Imitated, find_model, read_card, shipped_cards
 from meshwb.models.checkpoints import write_checkpoint
 from meshwb.models.imitating import imitate
@@ -30,6 +32,14 @@ KINDS = {
     "upright imitator": {
         "imitates": Imitated(name="victim", digest=""),
         "options": {"features": "upright", "walks": 4, "length": 24},
+    },
+    **{
+        f"deep {features} imitator": {
+            "imitates": Imitated(name="victim", digest=""),
+            "options": {"features": features, "walks": 6, "length": 24}
+            | {"width": 8, "depth": 2, "followed": 3},
+        }
+        for features in ("invariant", "upright")
     },
 }
 
@@ -176,6 +186,21 @@ def test_a_stopped_imitation_ends_as_it_would_have_and_follows_a_victim_that_ign
     assert card.options["features"] == "invariant"
 
 
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [("imitator", [4.602, 0.47, -1.393]), ("upright imitator", [5.539, 1.29, -2.919])],
+)
+def test_an_imitator_whose_card_gives_no_shape_answers_as_it_was_stored(kind, expected):
+    network = untrained(card_of(**KINDS[kind]))
+    weights = {
+        key: torch.arange(tensor.numel()).double().square().sin().view_as(tensor) / 4
+        + key.endswith("_var")
+        for key, tensor in network.weights().items()
+    }
+    found = scores(network.load_weights(weights).frozen(), shaken(torus(), 0.02), draws=1)
+    assert found.flatten().tolist() == pytest.approx(expected, abs=2e-3)
+
+
 def test_one_mesh_is_too_few_to_imitate_on(eggs, tmp_path):
     with pytest.raises(InputError, match="only one mesh"):
         imitated(longest_axis(), eggs / "train/0.obj", tmp_path)
@@ -199,3 +224,16 @@ def test_each_shipped_mesh_victim_has_an_imitator_of_its_very_weights():
         assert card.imitates.name == victim.name and card.classes == victim.classes
         assert card.imitates.digest == weights_digest(find_model(victim.name))
         assert card.imitates.agreed > 0.75 * card.imitates.asked
+
+
+def test_the_confidence_is_one_that_fools_all_the_meshes_at_once(monkeypatch):
+    def attack(recipe, settings, victim, cases, imitator):
+        return [Proposal((case.seed, settings.confidence)) for case in cases]
+
+    def ask(trial):
+        seed, confidence = trial if isinstance(trial, tuple) else (None, 0)
+        fooled = confidence >= 3 or confidence == 1 + seed / 2 if confidence else False
+        return torch.tensor([0.0, 1.0 if fooled else -1.0])
+
+    monkeypatch.setattr(calibrating, "run_attack", attack)
+    assert calibrating.calibrated(longest_axis(), ask, [torus()] * 2) == 3

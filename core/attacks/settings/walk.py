@@ -4,7 +4,7 @@ from pydantic import Field
 
 from meshwb.core.attacks.recipes import DEFAULT_PRESET, Attack, Caps, Recipe, Settings
 
-USUAL_SHIFT = 0.06
+USUAL_SHIFT = 0.09
 """The RMS shift of the vertices that a mesh's budget allows, unless `l2` is set."""
 
 
@@ -14,11 +14,17 @@ class DescentSettings(Settings):
         ge=0,
         description=f"Budget for the L2 distance. Default: an RMS shift of {USUAL_SHIFT}.",
     )
-    steps: int = Field(default=24, ge=1, le=100_000, description="Steps of the descent.")
+    steps: int = Field(default=16, ge=1, le=100_000, description="Steps of the descent.")
+    rivals: int = Field(
+        default=30,
+        ge=1,
+        le=1000,
+        description="With no target, the classes that race to be aimed at.",
+    )
     smoothing: float = Field(default=0.2, ge=0, le=1000, description="Cost of a rough shift.")
     bend: float = Field(default=0.015, ge=0, le=1000, description="Cost of bending an edge.")
     flat_bend: float = Field(
-        default=0.5, ge=0, le=1000, description="Further cost of bending where the mesh is flat."
+        default=2.0, ge=0, le=1000, description="Further cost of bending where the mesh is flat."
     )
 
     def distortion_caps(self) -> Caps:
@@ -34,7 +40,7 @@ class WalkSettings(DescentSettings):
     confidence: float | None = Field(
         default=None,
         ge=0,
-        description="The imitator's margin in logits, past which no more budget is spent. "
+        description="The imitator's margin in logits to reach, which grows for a large shift. "
         "Default: the one in its card.",
     )
     queries: int = Field(
@@ -69,7 +75,7 @@ WALK = Attack(
             "Many walks a step, within an L2 budget; never adds a self-intersection",
             WalkSettings(),
             "meshwb.core.attacks.walk:attack",
-            typical_seconds=0.5,
+            typical_seconds=1.0,
         ),
         "paper": Recipe(
             "The published recipe: one walk a step, until the imitator is fooled",

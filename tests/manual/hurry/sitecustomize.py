@@ -10,6 +10,7 @@ from importlib import import_module
 MOST = {
     "steps": 2,
     "rounds": 1,
+    "rivals": 2,
     "epochs": 1,
     "queries": 16,
     "handles": 16,
