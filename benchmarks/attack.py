@@ -13,11 +13,13 @@ import resource
 import statistics
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from safetensors.torch import load_file
 
+from benchmarks.limit import least_seconds
 from meshwb import sample_meshes
 from meshwb.core.attacks.registry import ATTACKS
 from meshwb.core.attacks.run import run_attack
@@ -78,8 +80,14 @@ def main() -> None:
     cases = make_cases(victim, args.meshes)
     attack_all(victim, cases[:1])  # Loads the compiled loops.
 
+    points = []
+
+    def counted(clouds: torch.Tensor, exact: bool) -> torch.Tensor:
+        points.append(clouds[..., 0].numel())
+        return victim.network(clouds, exact)
+
     start = time.perf_counter()
-    meshes = attack_all(victim, cases)
+    meshes = attack_all(replace(victim, network=counted), cases)
     ours = (time.perf_counter() - start) / len(cases)
     verdicts = judge(victim, cases, meshes)
     whole = time.perf_counter() - start
@@ -88,10 +96,14 @@ def main() -> None:
     print(f"default    {ours:8.3f} s a mesh; {quality(verdicts)}")
     print(f"           {whole:8.1f} s to attack and judge all; peak memory {memory:.2f} GB")
 
+    network = PlainPointNet().eval().requires_grad_(False)
+    network.load_state_dict(load_file(WEIGHTS))
+    network.to(args.device)
+    least = least_seconds(lambda: network(torch.rand(1, 1024, 3, device=args.device)), args.device)
+    least *= sum(points) / 1024 / len(cases)
+    print(f"           {ours / least:8.1f} times its forward products at the matrix-product limit")
+
     if few := cases[: args.plain_meshes]:
-        network = PlainPointNet().eval().requires_grad_(False)
-        network.load_state_dict(load_file(WEIGHTS))
-        network.to(args.device)
         torch.manual_seed(0)
         start = time.perf_counter()
         meshes = [

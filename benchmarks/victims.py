@@ -17,6 +17,7 @@ from itertools import accumulate
 
 import torch
 
+from benchmarks.limit import flops, least_seconds
 from tests.plain.pairs import pair, scores_and_gradient, surface_clouds
 
 NETWORKS = ("pointnet", "pointnet2", "dgcnn")
@@ -57,7 +58,7 @@ def main() -> None:
     clouds = surface_clouds(args.clouds, args.points, device=args.device)
 
     print(f"{args.clouds} × {args.points} points, {args.device}, {args.threads} thread(s)")
-    print(f"{'network':<10} {'path':<8} {'ms':>9} {'speed-up':>9} {'MB':>9}")
+    print(f"{'network':<10} {'path':<8} {'ms':>9} {'speed-up':>9} {'MB':>9} {'of limit':>9}")
     for name in NETWORKS:
         fast, plain = pair(name, device=args.device)
         paths = {
@@ -71,9 +72,12 @@ def main() -> None:
             )
             for path, work in paths.items()
         }
+        least = least_seconds(partial(plain, clouds), args.device)
         for path, work in paths.items():
             gain, megabytes = times["plain"] / times[path], peak_bytes(work, args.device) / 1e6
-            print(f"{name:<10} {path:<8} {times[path] * 1e3:9.2f} {gain:8.1f}× {megabytes:9.1f}")
+            row = f"{name:<10} {path:<8} {times[path] * 1e3:9.2f} {gain:8.1f}× {megabytes:9.1f}"
+            print(f"{row} {times[path] / least:8.1f}×")
+    print(f"The limit is the twin's forward products at {flops(args.device) / 1e9:.0f} GFLOP/s.")
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ class _Scatter:
     readings: int = 0
 
     details, last_rate, patience = (0.5, 1.0), 0.15, 1
-    CHECK_DRAWS = 48
+    CHECK_DRAWS = 32
     LEAST_NOISE = 0.02
     """In logits: a victim with no noise is still fooled by a margin."""
 

@@ -120,4 +120,5 @@ def answer(workspace: Workspace, order: Order) -> Reply:
             return Fault("memory", f"out of memory on {order.device}")
         return Fault("error", f"{type(error).__name__}: {error}", traceback.format_exc())
     finally:
-        torch.cuda.empty_cache()  # Other processes share the GPU.
+        with suppress(RuntimeError):  # a fault of the device has been reported above
+            torch.cuda.empty_cache()  # other processes share it

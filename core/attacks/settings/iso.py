@@ -8,7 +8,7 @@ from meshwb.core.attacks.recipes import DEFAULT_PRESET, Attack, CappedSettings, 
 
 
 class IsoSettings(CappedSettings):
-    steps: int = Field(default=100, ge=1, le=100_000, description="Steps in the first round.")
+    steps: int = Field(default=90, ge=1, le=100_000, description="Steps in the first round.")
     draws: int = Field(default=2, ge=2, le=64, description="Draws of the victim in each step.")
     rounds: int = Field(
         default=6, ge=1, le=20, description="Most rounds. Each further one has half as many steps."
@@ -29,7 +29,7 @@ class IsoSettings(CappedSettings):
         description="Size of each vertex's own step. 0 moves handles only.",
     )
     emphasis: float = Field(
-        default=6.0,
+        default=4.0,
         ge=1,
         description="Largest factor on Chamfer's cost, for a mesh that is nearly subtle.",
     )
@@ -75,7 +75,7 @@ ISO = Attack(
             IsoSettings(),
             "meshwb.core.attacks.iso:attack",
             typical_seconds=1.5,
-            robust_defaults=IsoSettings(draws=4, safety=2.2, **_ROBUST),
+            robust_defaults=IsoSettings(steps=100, draws=4, safety=2.2, **_ROBUST),
         ),
         "thorough": Recipe(
             "The default with more steps and finer deformations: slower, and subtler",
