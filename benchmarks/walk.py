@@ -5,7 +5,7 @@
 
 First the default attacks and judges the whole test split, which gives its peak memory. Then
 `--preset paper` attacks some of those meshes, with the same imitator. On these, the default's
-budget rises until it leaves the victim no more accurate than the published recipe did.
+confidence rises until it leaves the victim no more accurate than the published recipe did.
 `--max-change 0.001` gives that recipe the released code's cap on each step, and takes minutes.
 """
 
@@ -20,7 +20,7 @@ import torch
 
 from benchmarks.walk_tables import Attacked, Bench
 
-BUDGETS = 0.15 * 1.25 ** np.arange(11)
+CONFIDENCES = 0, 1, 2, 3, 4, 6
 
 
 def main() -> None:
@@ -41,17 +41,17 @@ def main() -> None:
     few = replace(bench, cases=bench.cases[:: args.every])
 
     @cache
-    def within(l2: float) -> tuple[int, Attacked]:
-        attacked = few.attack(l2=l2, confidence=1000)
+    def at(confidence: float) -> tuple[int, Attacked]:
+        attacked = few.attack(confidence=confidence)
         return attacked.right(few.victim), attacked
 
     few.show("published", theirs := few.attack(preset="paper", max_change=args.max_change))
     right = theirs.right(few.victim)
-    l2 = next((l2 for l2 in BUDGETS if within(l2)[0] <= right), None)
-    if l2 is None:
+    confidence = next((each for each in CONFIDENCES if at(each)[0] <= right), None)
+    if confidence is None:
         print("the default does not reach that accuracy; this is its nearest:")
-        l2 = min(BUDGETS, key=lambda l2: within(l2)[0])
-    few.show(f"default, {l2:.2f}", ours := within(l2)[1])
+        confidence = min(CONFIDENCES, key=lambda each: at(each)[0])
+    few.show(f"default, {confidence:g}", ours := at(confidence)[1])
     shift, bend = np.divide(ours.medians(), theirs.medians())
     print(
         f"the default takes {ours.seconds / theirs.seconds:.2f} of the time, "
