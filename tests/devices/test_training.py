@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from meshwb.core.attacks.settings.walk import WalkSettings
 from meshwb.core.data.files import write_obj
 from meshwb.models import calibrating, imitating, learning
 from meshwb.models.defenses.recipes import DefenseTrainSettings
@@ -76,7 +77,7 @@ def test_a_defences_network(architecture, data, check):
 @pytest.mark.parametrize("make", [toy, partial(shipped, "meshwalker-shrec11")])
 def test_an_imitator(make, data, check, monkeypatch):
     monkeypatch.setattr(imitating, "TURN_PROBES", 2)
-    monkeypatch.setattr(calibrating, "STEPS", 1)
+    monkeypatch.setattr(calibrating, "WalkSettings", partial(WalkSettings, steps=1, rivals=2))
     settings = ImitateSettings(data=data, queries=16)
     check(
         lambda out, folder, device, listener: imitating.imitate(
