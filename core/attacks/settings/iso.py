@@ -11,7 +11,7 @@ class IsoSettings(CappedSettings):
     steps: int = Field(default=90, ge=1, le=100_000, description="Steps in the first round.")
     draws: int = Field(default=2, ge=2, le=64, description="Draws of the victim in each step.")
     rounds: int = Field(
-        default=6, ge=1, le=20, description="Most rounds. Each further one has half as many steps."
+        default=10, ge=1, le=20, description="Most rounds. Each further one has half as many steps."
     )
     safety: float = Field(
         default=3.6, ge=0, description="Margin to reach, in standard deviations across draws."
@@ -62,8 +62,8 @@ class PaperIsoSettings(Settings):
     )
 
 
-_ROBUST: dict[str, Any] = {"rounds": 10, "learning_rate": 0.8, "emphasis": 1}
-"""Under transformations meshes must move farther, more get stuck, and few can be subtle."""
+_ROBUST: dict[str, Any] = {"learning_rate": 0.8, "emphasis": 1}
+"""Under transformations meshes must move farther, and few can be subtle."""
 
 ISO = Attack(
     summary="ε-ISO: a smooth, nearly isometric deformation",
