@@ -83,10 +83,9 @@ class Run:
         self.batches = max(1, examples // schedule.batch_size)
         self.step, self.steps = 0, schedule.epochs * self.batches
 
-        matrices, vectors = (
-            {"params": [p for p in network.parameters() if (p.ndim > 1) == many], "weight_decay": d}
-            for many, d in ((True, weight_decay), (False, 0.0))
-        )
+        parameters = list(network.parameters())
+        matrices = {"params": [p for p in parameters if p.ndim > 1], "weight_decay": weight_decay}
+        vectors = {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0}
         self.optimisers: dict[str, torch.optim.Optimizer] = {
             "": torch.optim.AdamW([vectors] if orthogonal else [matrices, vectors], fused=True)
         }

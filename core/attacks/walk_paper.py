@@ -17,8 +17,7 @@ from meshwb.core.attacks.settings.walk import PaperWalkSettings
 from meshwb.core.attacks.task import Task
 from meshwb.core.attacks.trail import Trail
 from meshwb.core.attacks.types import Proposal
-from meshwb.core.geometry.batch import TINY, weighted_mean
-from meshwb.core.geometry.curvature import angle_deficits
+from meshwb.core.geometry.batch import TINY
 from meshwb.core.geometry.walks import draw_walks
 from meshwb.core.victims.walks import walker_of
 
@@ -49,11 +48,10 @@ def attack(task: Task, settings: PaperWalkSettings) -> list[Proposal]:
             shifts, total = shifts + rate[:, None, None] * gradient, total + gradient
         done = bool((streak >= settings.patience).all()) or step == settings.steps
         if done or step % REPORT_EVERY == 0:
-            change = angle_deficits(clean.moved_to(clean.vertices + shifts)) - angle_deficits(clean)
             curves = {
                 "loss": -odds,
                 "success": streak / settings.patience,
-                "curvature": weighted_mean(change.square(), clean.topology.vertex_mask),
+                "curvature": task.curvature(shifts),
                 "l2": shifts.flatten(1).norm(dim=1),
             }
             task.report(step, step if done else settings.steps, curves, shifts)
