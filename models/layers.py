@@ -56,13 +56,20 @@ class LinearBNAct(nn.Module):
             out = self.activation(out if self.norm is None else self.norm(out))
         return out.unflatten(0, rows.shape[:-1]) if rows.ndim > 2 else out
 
-    def max_pool(self, rows: Tensor, exact: bool) -> Tensor:
+    def max_pool(self, rows: Tensor, exact: bool, norm_stride: int = 1) -> Tensor:
         """Apply the layer to (G, N, inputs), and return its maximum over N as (G, outputs).
 
         The (G, N, outputs) activations are never stored. See `PackedWeight.matmul_max` for `exact`.
+        Training estimates the batch norm's statistics from every `norm_stride`-th row.
         """
-        weight, bias = self.fused_affine(rows if self.training else None)
+        sample = rows.flatten(0, 1)[::norm_stride] if self.training else None
+        weight, bias = self.fused_affine(sample)
         return self.activation(matmul_max(rows, self._packed or PackedWeight(weight), exact) + bias)
+
+    def scale_initial_output(self, factor: float) -> None:
+        """Initialise the batch norm's weight. A small one makes a residual block train sooner."""
+        assert self.norm is not None
+        nn.init.constant_(self.norm.weight, factor)
 
     def activation(self, values: Tensor) -> Tensor:
         """Apply the activation in place. Avoid passing a view, which makes autograd slow."""
@@ -72,8 +79,7 @@ class LinearBNAct(nn.Module):
         """Return the weight and bias of the linear layer with the batch norm fused into it.
 
         The norm uses its running statistics, unless a training `batch` (..., inputs) is given.
-        Batch statistics are derived from the mean and covariance of the inputs, so the outputs need
-        not be computed. They also update the running statistics.
+        The batch's statistics also update the running statistics.
         """
         norm = self.norm
         weight = self.weight
@@ -83,17 +89,27 @@ class LinearBNAct(nn.Module):
         variance = norm.running_var
         assert mean is not None and variance is not None and norm.momentum is not None
         if batch is not None:
-            batch = batch.flatten(0, -2)
-            input_mean = batch.mean(dim=0)
             running = (mean, variance)
-            centred = (batch - input_mean).T
-            mean = functional.linear(input_mean, weight, self.bias)
-            variance = (weight @ linear(centred, centred) * weight).sum(dim=1).relu() / len(batch)
+            mean, variance = self._output_moments(batch.flatten(0, -2))
             for running_value, batch_value in zip(running, (mean, variance), strict=True):
                 running_value.lerp_(batch_value.detach(), norm.momentum)
         scale = norm.weight * (variance + norm.eps).rsqrt()
         shift = -mean if self.bias is None else self.bias - mean
         return weight * scale[:, None], shift * scale + norm.bias
+
+    def _output_moments(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the mean and variance (outputs,) of the linear layer over rows (R, inputs).
+
+        If the layer widens its input, the inputs' covariance is cheaper than the outputs.
+        """
+        input_mean = rows.mean(dim=0)
+        centred = rows - input_mean
+        outputs, inputs = self.weight.shape
+        if outputs > inputs:
+            squares = (self.weight @ linear(centred.T, centred.T) * self.weight).sum(dim=1).relu()
+        else:
+            squares = linear(centred, self.weight).square().sum(dim=0)
+        return functional.linear(input_mean, self.weight, self.bias), squares / len(rows)
 
     @torch.no_grad()
     def fuse_norm(self) -> None:

@@ -42,6 +42,8 @@ class Architecture:
     """Further overrides for the published size, which are the authors' values."""
     cloud_doublings: tuple[float, ...] = ()
     """The fractions of a training run at which clouds double in size, until they are full."""
+    use_muon: bool = False
+    """Whether Muon trains its matrices, in place of AdamW."""
 
     layouts: tuple[Layout, ...] = ()
     """The public checkpoints that can be imported."""
@@ -129,8 +131,9 @@ _RECORDS = (
         name="pointmlp",
         network="meshwb.models.point.pointmlp:PointMLP",
         attack_cost=7,
-        training_defaults={"label_smoothing": 0.2},
-        cloud_doublings=(0.55, 0.83, 0.96),
+        training_defaults={"label_smoothing": 0.2, "learning_rate": 0.004, "batch_size": 64},
+        cloud_doublings=(0.4, 0.82, 0.985),
+        use_muon=True,
         layouts=(Layout("PointMLP (ma-xu)", "embedding.net.0.weight"),),
         class_bias_key="classifier.8.bias",
     ),
@@ -138,8 +141,9 @@ _RECORDS = (
         name="pct",
         network="meshwb.models.point.pct:PCT",
         attack_cost=9,
-        training_defaults={"label_smoothing": 0.2, "learning_rate": 0.001},
-        cloud_doublings=(0.55, 0.83, 0.96),
+        training_defaults={"label_smoothing": 0.2, "learning_rate": 0.003, "batch_size": 64},
+        cloud_doublings=(0.4, 0.82, 0.985),
+        use_muon=True,
         layouts=(Layout("PCT (Strawberry-Eat-Mango)", "gather_local_0.conv1.weight"),),
         class_bias_key="linear3.bias",
     ),

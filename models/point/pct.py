@@ -18,6 +18,8 @@ from meshwb.models.point.local_groups import Groups, apply_to_edges, find_groups
 _Conv = partial(LinearBNAct, kernel_axes=1)
 _CENTRES = (512, 256)
 _NEIGHBOURS = 32
+_NORM_STRIDE = 7
+"""It shares no factor with a group's size, so that the sample has near and far neighbours."""
 
 
 def _make_two_layers(prefix: str, inputs: int, outputs: int) -> list[LinearBNAct]:
@@ -36,7 +38,8 @@ class NeighbourEmbedding(nn.Module):
 
     def forward(self, rows: Tensor, groups: Groups, exact: bool) -> Tensor:
         """Map (B, N, width / 2) to (B, S, width)."""
-        pooled = self.second.max_pool(apply_to_edges(self.first, rows, groups), exact)
+        edges = apply_to_edges(self.first, rows, groups)
+        pooled = self.second.max_pool(edges, exact, _NORM_STRIDE)
         return pooled.view(*groups.centres.shape, -1)
 
 
@@ -50,6 +53,7 @@ class OffsetAttention(nn.Module):
         self.q_conv.weight = self.k_conv.weight
         self.value = _Conv(width, width, f"{scope}.v_conv", slope=1)
         self.out = _Conv(width, width, f"{scope}.trans_conv", f"{scope}.after_norm")
+        self.out.scale_initial_output(0.1)
 
     def forward(self, rows: Tensor) -> Tensor:
         """Map (B, S, width) to the same shape."""
@@ -81,7 +85,7 @@ class PCT(PointCloudNetwork):
             LinearBNAct(1024, 512, "linear1", "bn6", slope=0.2, bias=False),
             LinearBNAct(512, 256, "linear2", "bn7", slope=0.2),
             LinearBNAct(256, classes, "linear3", slope=1),
-            dropout=0.5,
+            dropout=0.2,
         )
 
     def load_weights(self, weights: Mapping[str, Tensor]) -> Self:
@@ -102,6 +106,6 @@ class PCT(PointCloudNetwork):
         layers = [self.tokens(local)]
         for attend in self.pt_last.values():
             layers.append(attend(layers[-1]))
-        pooled = self.wide.max_pool(torch.cat([*layers[1:], local], dim=2), exact)
+        pooled = self.wide.max_pool(torch.cat([*layers[1:], local], dim=2), exact, _NORM_STRIDE)
         logits: Tensor = self.head(pooled)
         return logits

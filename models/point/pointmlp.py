@@ -46,6 +46,7 @@ class ResidualBlock(nn.Module):
         super().__init__()
         self.first = _make_layer(width, hidden, f"{scope}.net1")
         self.second = _make_layer(hidden, width, f"{scope}.net2", slope=1)
+        self.second.scale_initial_output(0.1)
 
     def forward(self, rows: Tensor) -> Tensor:
         """Map (R, width) to the same shape."""
@@ -62,7 +63,8 @@ class GeometricAffine(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.affine_alpha = nn.Parameter(torch.ones(1, 1, 1, width))
+        # The authors start at 1, where the offsets' sampling noise slows the first epochs.
+        self.affine_alpha = nn.Parameter(torch.full((1, 1, 1, width), 0.25))
         self.affine_beta = nn.Parameter(torch.zeros(1, 1, 1, width))
 
     def forward(self, rows: Tensor, groups: Groups) -> tuple[Tensor, Tensor]:
@@ -136,7 +138,7 @@ class PointMLP(PointCloudNetwork):
             LinearBNAct(widths[-1], 512, "classifier.0", "classifier.1"),
             LinearBNAct(512, 256, "classifier.4", "classifier.5"),
             LinearBNAct(256, classes, "classifier.8", slope=1),
-            dropout=0.5,
+            dropout=0.2,
         )
 
     @classmethod

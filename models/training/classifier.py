@@ -74,7 +74,14 @@ def train(
         else:
             points = torch.stack(list(training.items)).to(device)
             loss_fn = point_task.make_loss_fn(network, card, settings, points, labels)
-        trainer = Trainer(network.to(device), settings, len(labels), identity, checkpoint_folder)
+        trainer = Trainer(
+            network.to(device),
+            settings,
+            len(labels),
+            identity,
+            checkpoint_folder,
+            use_muon=find_architecture(settings.architecture).use_muon,
+        )
         trainer.fit(loss_fn, report)
         trainer.update_bn(loss_fn)
     weights = to_fp16(network.weights())

@@ -30,6 +30,7 @@ WARMUP_FRACTION = 0.05
 """The fraction of the steps over which the learning rate rises."""
 MAX_BN_UPDATE_BATCHES = 100
 MAX_GRAD_NORM = 5.0
+_MUON = "muon"
 
 LossFn = Callable[[Tensor, float], tuple[Tensor, Tensor]]
 """Maps a batch's indices (B,) on the CPU, and the fraction of the run done, to loss and accuracy.
@@ -70,7 +71,8 @@ class Trainer:
     """Trains with AdamW, a warm-up and a cosine decay, on shuffled batches of `examples` indices.
 
     It resumes from the checkpoint in `folder` if there is one, which must match `identity`. With
-    `use_muon`, matrices are optimised by Muon, which fits a regression in far fewer steps.
+    `use_muon`, matrices are optimised by Muon, which needs far fewer steps. A resumed run keeps
+    the optimiser that it began with.
     """
 
     def __init__(
@@ -93,22 +95,15 @@ class Trainer:
         self.step = 0
         self.steps = schedule.epochs * self.batches
 
-        parameters = list(network.parameters())
-        matrices = {"params": [p for p in parameters if p.ndim > 1], "weight_decay": weight_decay}
-        vectors = {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0}
-        self.optimisers: dict[str, torch.optim.Optimizer] = {
-            "": torch.optim.AdamW([vectors] if use_muon else [matrices, vectors], fused=True)
-        }
-        """Keyed by the prefix of their state in a checkpoint."""
-        if use_muon:
-            self.optimisers["muon"] = torch.optim.Muon(
-                [matrices], momentum=0.9, adjust_lr_fn="match_rms_adamw"
-            )
-
         self.identity = identity
         self.checkpoint = folder / file
-        if self.checkpoint.exists():
-            self._restore()
+        saved = self._read_checkpoint() if self.checkpoint.exists() else None
+        if saved:
+            use_muon = any(part.startswith(_MUON) for part in saved)
+        self.optimisers = _make_optimisers(network, weight_decay, use_muon)
+        """Keyed by the prefix of their state in a checkpoint."""
+        if saved:
+            self._restore(saved)
 
     def fit(self, loss_fn: LossFn, report: TrainListener) -> None:
         """Run the remaining steps. If `report` raises, a checkpoint keeps the steps so far."""
@@ -188,9 +183,9 @@ class Trainer:
         metadata = self.identity.to_metadata() | {"step": str(self.step)}
         write_checkpoint(self.checkpoint, tensors, metadata)
 
-    def _restore(self) -> None:
-        metadata = read_metadata(self.checkpoint)
-        if not self.identity.matches(metadata):
+    def _read_checkpoint(self) -> dict[str, dict[str, Tensor]]:
+        """Return the tensors of the network, and of each parameter's optimiser state."""
+        if not self.identity.matches(read_metadata(self.checkpoint)):
             raise InputError(
                 self.checkpoint, "is from other settings or data; delete it to start again"
             )
@@ -198,12 +193,33 @@ class Trainer:
         for name, tensor in load_file(self.checkpoint).items():
             part, _, key = name.partition("/")
             parts.setdefault(part, {})[key] = tensor.clone()
+        return parts
+
+    def _restore(self, parts: dict[str, dict[str, Tensor]]) -> None:
         self.network.load_state_dict(parts.pop("network"))
         for prefix, optimiser in self.optimisers.items():
             names = (name for name in parts if name.rstrip(string.digits) == prefix)
             state = {int(name.removeprefix(prefix)): parts[name] for name in names}
             optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
-        self.step = int(metadata["step"])
+        self.step = int(read_metadata(self.checkpoint)["step"])
+
+
+def _make_optimisers(
+    network: nn.Module, weight_decay: float, use_muon: bool
+) -> dict[str, torch.optim.Optimizer]:
+    """Return AdamW, and with `use_muon` also Muon, which takes only parameters with two axes."""
+    parameters = list(network.parameters())
+    vectors = {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0}
+    others = [p for p in parameters if p.ndim > 1]
+    matrices = [p for p in others if use_muon and p.ndim == 2]
+    rest = [p for p in others if not use_muon or p.ndim > 2]
+    groups = [{"params": rest, "weight_decay": weight_decay}, vectors]
+    optimisers: dict[str, torch.optim.Optimizer] = {"": torch.optim.AdamW(groups, fused=True)}
+    if matrices:
+        optimisers[_MUON] = torch.optim.Muon(
+            matrices, weight_decay=weight_decay, momentum=0.9, adjust_lr_fn="match_rms_adamw"
+        )
+    return optimisers
 
 
 def top1_accuracy(logits: Tensor, labels: Tensor) -> Tensor:
