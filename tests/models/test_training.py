@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import dropwhile
 
 import numpy as np
@@ -94,6 +95,24 @@ def test_a_stopped_run_ends_as_an_unbroken_one(tmp_path, monkeypatch, device):
         train(settings.model_copy(update={"seed": 1}), broken, work, device)
     train(settings, broken, work, device, events.append)
     assert steps_after_reading(events) == [4, 5, 6]
+    assert broken.read_bytes() == whole.read_bytes()
+
+
+@pytest.mark.parametrize("began_with_muon", [True, False])
+def test_a_stopped_run_keeps_its_optimiser(tmp_path, monkeypatch, began_with_muon):
+    """PCT has parameters with one, two and three axes, and 0.4.0 trained it without Muon."""
+    use_few_centres(monkeypatch)
+    monkeypatch.setattr(trainer, "SECONDS_BETWEEN_REPORTS", 0)
+    settings = settings_for(tmp_path, architecture="pct", epochs=1)
+    whole, broken = tmp_path / "whole.safetensors", tmp_path / "broken.safetensors"
+    with monkeypatch.context() as patch:
+        patch.setitem(ARCHITECTURES, "pct", replace(ARCHITECTURES["pct"], use_muon=began_with_muon))
+        train(settings, whole, tmp_path, "cpu")
+        with pytest.raises(KeyboardInterrupt):
+            train(settings, broken, tmp_path, "cpu", stop_at(2))
+    saved = load_file(tmp_path / trainer.CHECKPOINT)
+    assert any(key.startswith("muon") for key in saved) == began_with_muon
+    train(settings, broken, tmp_path, "cpu")
     assert broken.read_bytes() == whole.read_bytes()
 
 
