@@ -138,6 +138,8 @@ NO_ANGLES |= {"worst_position": 0, "worst_hits": 0, "worst_draws": 8}
         (arrays(np.savez, points=np.zeros((64, 2))), "runs/1/wide is damaged"),
         (arrays(np.savez, influence=np.zeros(3)), "runs/1/wide is damaged"),
         (arrays(np.savez, cloud=np.array([["x", "y", "z"]])), "runs/1/wide is damaged"),
+        (arrays(np.savez, parent_faces=np.zeros(5, int)), "runs/1/wide is damaged"),
+        (arrays(np.savez, origins=np.full(66, -2)), "runs/1/wide is damaged"),
         (arrays(np.savez, map_bend=np.zeros(5)), "runs/1/wide is damaged"),
         (arrays(np.savez, path_walks=np.array([[0, 66]])), "runs/1/wide is damaged"),
         (lambda files: files.update({"runs/1/wide/curves.csv": "loss\n1\n"}), "wide is damaged"),

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from meshwb.core.evaluation.budget import NO_BUDGET, Budget
 from meshwb.core.evaluation.sweep_result import Sweep
 from meshwb.core.io.attributes.model_file import ModelFile
 from meshwb.core.io.attributes.transfer import DeformedFile, deform_file, encode_geometry
-from meshwb.core.io.clouds.writing import OUTPUT_SUFFIXES, encode_like
+from meshwb.core.io.clouds.writing import OUTPUT_SUFFIXES, encode_like, round_like
 from meshwb.core.io.mesh_io import dump_obj
 from meshwb.core.io.output_files import OutputFiles
 from meshwb.core.io.user_files import expand_home
@@ -187,6 +187,7 @@ def build_result(
 
     `deformed` is the input's file with the attack applied, if an earlier result has it already.
     """
+    proposal = replace(proposal, mesh=round_like(case.case.mesh, proposal.mesh))
     clean = from_z_up(case.case.mesh, origin.up)
     attacked = from_z_up(proposal.mesh, origin.up)
     if deformed is None and origin.source:

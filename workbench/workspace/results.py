@@ -269,9 +269,14 @@ def read_meshes(folder: Path) -> tuple[Mesh, Mesh]:
         cause = f"is damaged: {files[0].name} and {files[1].name} differ in their {parts}"
         raise InputError(folder, cause)
     origins_fit = origins is None or (
-        len(origins) == len(attacked.vertices) and origins.max() < len(clean.vertices)
+        len(origins) == len(attacked.vertices)
+        and -1 <= origins.min() <= origins.max() < len(clean.vertices)
     )
-    if not (origins_fit and arrays.fit(attacked)):
+    parents = arrays.parent_faces
+    parents_fit = parents is None or (
+        len(parents) == len(clean.faces) and ((parents >= 0) & (parents < len(parents))).all()
+    )
+    if not (origins_fit and parents_fit and arrays.fit(attacked)):
         raise InputError(folder / ARRAYS_FILE, "is damaged: it does not fit the shapes beside it")
     return clean, attacked
 

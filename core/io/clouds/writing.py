@@ -2,6 +2,7 @@
 
 import io
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,11 +24,35 @@ def output_suffix(source: Path) -> str:
     return source.suffix.lower() if source.suffix.lower() in OUTPUT_SUFFIXES else ".npy"
 
 
-def encode_npy(cloud: Mesh) -> bytes:
-    """Return an NPY file of a cloud's exact points (N, 3)."""
+def round_like(clean: Mesh, cloud: Mesh) -> Mesh:
+    """Round an attacked cloud to float32 if `clean` was stored so. A mesh is returned as it is.
+
+    The verdict is then on the very points that are saved. Whole numbers show no precision.
+    """
+    if cloud.is_cloud and _fits_float32(clean.vertices) and (clean.vertices % 1).any():
+        return replace(cloud, vertices=cloud.vertices.astype(np.float32).astype(np.float64))
+    return cloud
+
+
+def _fits_float32(points: Floats) -> bool:
+    return np.array_equal(points, points.astype(np.float32))
+
+
+def encode_npy(cloud: Mesh, as_float32: bool | None = None) -> bytes:
+    """Return an NPY file of a cloud's points (N, 3), by default in float32 if that is exact."""
+    if as_float32 is None:
+        as_float32 = _fits_float32(cloud.vertices)
     file = io.BytesIO()
-    np.save(file, cloud.vertices, allow_pickle=False)
+    np.save(file, cloud.vertices.astype(np.float32 if as_float32 else np.float64))
     return file.getvalue()
+
+
+def _was_float32(source: Path, clean: Mesh) -> bool | None:
+    """Tell whether `clean` came from an NPY file in float32, or return None if it has no file."""
+    with suppress(OSError, ValueError):
+        stored = np.lib.format.open_memmap(source, "r").dtype
+        return np.can_cast(stored, np.float32) and _fits_float32(clean.vertices)
+    return None
 
 
 def encode_like(source: Path, clean: Mesh, cloud: Mesh, origins: Indices | None = None) -> bytes:
@@ -39,7 +64,7 @@ def encode_like(source: Path, clean: Mesh, cloud: Mesh, origins: Indices | None 
     """
     suffix = output_suffix(source)
     if suffix == ".npy":
-        return encode_npy(cloud)
+        return encode_npy(cloud, _was_float32(source, clean))
     if suffix == ".npz" or suffix in HDF5_SUFFIXES:
         return _encode_arrays(cloud, suffix)
     rows = _find_source_rows(clean, cloud, origins)

@@ -10,6 +10,7 @@ from meshwb.core.attacks.types import Progress, Proposal
 from meshwb.core.config import Settings
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.verdict import Distortion
+from meshwb.core.io.clouds.writing import round_like
 from meshwb.core.protocol.cases import CaseRequest, PreparedShape, build_case
 from meshwb.core.protocol.targets import OwnClassError
 from meshwb.core.repair.config import resolve_up
@@ -148,7 +149,7 @@ def with_proposal(
     hardware = describe_hardware(context.device)
     return replace(
         pending,
-        proposal=proposal,
+        proposal=replace(proposal, mesh=round_like(pending.attack_case.case.mesh, proposal.mesh)),
         seconds=pending.seconds + seconds,
         provenance=pending.provenance.model_copy(update={"device": hardware}),
     )
