@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 from meshwb.core.errors import InputError
 from meshwb.core.names import suggest_name
@@ -14,6 +15,13 @@ from meshwb.core.victims.config import (
 
 DEFAULT_TRANSFORM = "rotate-up"
 HALF_TURN = 180.0
+
+Corruption = Literal[
+    "scale", "jitter", "rotate", "dropout_global", "dropout_local", "add_global", "add_local"
+]
+"""The corruptions of ModelNet-C (Ren, Pan and Liu, 2022), under the names in its code."""
+CORRUPTIONS: tuple[Corruption, ...] = get_args(Corruption)
+CORRUPTION_LEVELS = (1, 2, 3, 4, 5)
 
 
 @dataclass(frozen=True)

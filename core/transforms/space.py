@@ -84,22 +84,22 @@ class TransformSpace:
         size = self.ranges[0].size
         match self.ranges[0].kind:
             case "rotate-up" | "shear":
-                return size * _signed(first)
+                return size * to_signed(first)
             case "rotate":
                 return _rotation_angles(first, size).rad2deg()
             case "scale":
-                return torch.pow(size, _signed(first))
+                return torch.pow(size, to_signed(first))
             case "cutout":
                 return first
         return size * first
 
 
-def _signed(fraction: Tensor) -> Tensor:
+def to_signed(fraction: Tensor) -> Tensor:
     """Map [0, 1] to [-1, 1]."""
     return 2 * fraction - 1
 
 
-def _rotations(axes: Tensor, angles: Tensor) -> Tensor:
+def rotation_matrices(axes: Tensor, angles: Tensor) -> Tensor:
     """Map (M, 3) unit axes and (M,) radians to (M, 3, 3) matrices, by Rodrigues' formula."""
     identity = torch.eye(3, device=axes.device, dtype=axes.dtype)
     cross = torch.linalg.cross(identity[None], axes[:, None].expand(-1, 3, -1))
@@ -107,7 +107,7 @@ def _rotations(axes: Tensor, angles: Tensor) -> Tensor:
     return torch.add(identity, angles.sin() * cross + (1 - angles.cos()) * cross @ cross)
 
 
-def _directions(heights: Tensor, azimuths: Tensor) -> Tensor:
+def unit_vectors(heights: Tensor, azimuths: Tensor) -> Tensor:
     """Map (M,) z coordinates and (M,) azimuths, as fractions of a turn, to (M, 3) unit vectors."""
     radius = (1 - heights.square()).sqrt()
     angle = math.tau * azimuths
@@ -129,27 +129,27 @@ def _rotation_angles(quantiles: Tensor, degrees: float) -> Tensor:
 
 def _rotate_up(params: Tensor, degrees: float) -> Tensor:
     up = torch.eye(3, device=params.device, dtype=params.dtype)[2].expand(len(params), 3)
-    return _rotations(up, math.radians(degrees) * _signed(params[:, 0]))
+    return rotation_matrices(up, math.radians(degrees) * to_signed(params[:, 0]))
 
 
 def _tilt(params: Tensor, degrees: float) -> Tensor:
     amount, azimuth = params.unbind(1)
-    axes = _directions(torch.zeros_like(azimuth), azimuth)
-    return _rotations(axes, math.radians(degrees) * amount)
+    axes = unit_vectors(torch.zeros_like(azimuth), azimuth)
+    return rotation_matrices(axes, math.radians(degrees) * amount)
 
 
 def _rotate(params: Tensor, degrees: float) -> Tensor:
     amount, height, azimuth = params.unbind(1)
-    axes = _directions(_signed(height.clamp(_EPSILON, 1 - _EPSILON)), azimuth)
-    return _rotations(axes, _rotation_angles(amount, degrees))
+    axes = unit_vectors(to_signed(height.clamp(_EPSILON, 1 - _EPSILON)), azimuth)
+    return rotation_matrices(axes, _rotation_angles(amount, degrees))
 
 
 def _scale(params: Tensor, factor: float) -> Tensor:
-    return torch.diag_embed(torch.pow(factor, _signed(params)))
+    return torch.diag_embed(torch.pow(factor, to_signed(params)))
 
 
 def _shear(params: Tensor, slope: float) -> Tensor:
-    xz, yz, xy = (slope * _signed(params)).unbind(1)
+    xz, yz, xy = (slope * to_signed(params)).unbind(1)
     one = torch.ones_like(xz)
     zero = torch.zeros_like(xz)
     return torch.stack([one, xy, xz, zero, one, yz, zero, zero, one], 1).view(-1, 3, 3)
