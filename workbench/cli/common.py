@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from meshwb.core.errors import InputError
+from meshwb.workbench.workspace.run_selection import RUNS_HELP
 from meshwb.workbench.workspace.store import Workspace
 
 
@@ -41,10 +42,8 @@ SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change any other setting. May be repeated."),
 ]
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or 'last'.")]
-RunsArgument = Annotated[
-    list[str] | None, typer.Argument(metavar="RUN", help="Run ids, or 'last'.")
-]
+RequiredRunsArgument = Annotated[list[str], typer.Argument(metavar="RUN", help=RUNS_HELP)]
+RunsArgument = Annotated[list[str] | None, typer.Argument(metavar="RUN", help=RUNS_HELP)]
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
@@ -102,6 +101,11 @@ def print_error(error: object) -> None:
 def print_json(document: object) -> None:
     """Print one JSON document on standard output."""
     print(json.dumps(document, indent=2, default=str, allow_nan=False))
+
+
+def print_run_documents(documents: Sequence[object]) -> None:
+    """Print the JSON document of one run as it is, and those of several under `runs`."""
+    print_json(documents[0] if len(documents) == 1 else {"runs": documents})
 
 
 def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:

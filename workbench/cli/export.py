@@ -6,16 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
+from meshwb.core.errors import InputError
 from meshwb.core.io.user_files import expand_home
 from meshwb.core.physical.config import PrintSettings
 from meshwb.workbench.cli.common import (
     JsonOption,
     OverwriteOption,
-    RunArgument,
+    RequiredRunsArgument,
     WorkspaceOption,
     count_noun,
     open_workspace,
-    print_json,
+    print_run_documents,
     print_table,
     say,
 )
@@ -29,8 +30,10 @@ from meshwb.workbench.export.formats import (
     parse_print_settings,
 )
 from meshwb.workbench.export.printing import PrintExport, export_prints
-from meshwb.workbench.workspace.db.runs import get_run
+from meshwb.workbench.workspace.run_selection import select_runs
 
+_SUFFIXES = {"bundle": ".zip", "npz": ".npz"}
+"""The formats that are one file for each run. The others are a folder."""
 _HEADER = (
     "MESH",
     "SIZE (mm)",
@@ -50,10 +53,14 @@ def _print_option(name: str) -> Any:
 
 def export(
     ctx: typer.Context,
-    run: RunArgument,
+    runs: RequiredRunsArgument,
     path: Annotated[
         Path,
-        typer.Option("--out", metavar="PATH", help="A folder, or the file of a bundle or npz."),
+        typer.Option(
+            "--out",
+            metavar="PATH",
+            help="A folder, or the file of a bundle or npz. Several runs go to PATH/run-ID.",
+        ),
     ],
     asked: Annotated[
         list[str] | None,
@@ -77,19 +84,25 @@ def export(
     formats = parse_formats(asked or implied, bool(lengths))
     settings = parse_print_settings(lengths)
     store = open_workspace(ctx, workspace)
-    found = get_run(store, run)
-    out = expand_home(path).absolute()
-    details: dict[str, Any] = {}
-    if formats[0] in WRITERS:
-        count = WRITERS[formats[0]](store, found, out, overwrite)
-    else:
-        prints = export_prints(store, found, out, settings, formats, overwrite)
-        count = len(prints)
-        details = settings.model_dump() | {"prints": list(map(_document, prints))}
-        _print_checks(prints, settings, as_json)
-    say(f"Wrote {count_noun(count, 'shape', 'shapes')} to {path}")
+    found = select_runs(store, runs, lambda run: run.spec.gives_verdicts)
+    if len(found) > 1 and path.suffix.lower() in _SUFFIXES.values():
+        raise InputError(path, "can hold one run: give a folder for several, and --format")
+    documents = []
+    for run in found:
+        place = path if len(found) == 1 else path / f"run-{run.id}{_SUFFIXES.get(formats[0], '')}"
+        out = expand_home(place).absolute()
+        details: dict[str, Any] = {}
+        if formats[0] in WRITERS:
+            count = WRITERS[formats[0]](store, run, out, overwrite)
+        else:
+            prints = export_prints(store, run, out, settings, formats, overwrite)
+            count = len(prints)
+            details = settings.model_dump() | {"prints": list(map(_document, prints))}
+            _print_checks(prints, settings, as_json)
+        say(f"Wrote {count_noun(count, 'shape', 'shapes')} to {place}")
+        documents.append({"meshes": count, "out": out, **details})
     if as_json:
-        print_json({"meshes": count, "out": out, **details})
+        print_run_documents(documents)
 
 
 def _document(one: PrintExport) -> dict[str, Any]:

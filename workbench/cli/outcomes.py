@@ -25,7 +25,7 @@ def run_document(run: Run) -> dict[str, Any]:
     """Return a run's state and counts as a JSON document."""
     names = ("id", "state", "done", "total", "kind", "title", "victim", "device", "created", "eta")
     counts = ("fooled", "resisted", "misclassified", "skipped", "refused", "failed")
-    return {name: getattr(run, name) for name in (*names, *counts, "error")}
+    return {name: getattr(run, name) for name in (*names, *counts, "error", "name")}
 
 
 def full_document(workspace: Workspace, run: Run) -> dict[str, Any]:
@@ -66,7 +66,7 @@ def print_outcomes(
         judged = any(item.verdict for item in items)
         if not as_json:
             heading = ", ".join(
-                filter(None, [run.title, run.spec.budget_label, run.victim, run.state])
+                filter(None, [run.name, run.title, run.spec.budget_label, run.victim, run.state])
             )
             out.print(plain(f"Run {run.id}: {heading}"), style="bold")
             if card := _trained_card(workspace, run):

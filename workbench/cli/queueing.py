@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
+from meshwb.core.errors import InputError
 from meshwb.workbench.cli.common import (
     BAD_INPUT,
     DetachOption,
     JsonOption,
-    RunArgument,
+    RequiredRunsArgument,
     SetOption,
     WorkspaceOption,
     count_noun,
@@ -19,6 +20,7 @@ from meshwb.workbench.cli.common import (
     parse_settings,
     print_error,
     print_json,
+    print_run_documents,
     print_table,
     say,
     switch,
@@ -28,34 +30,40 @@ from meshwb.workbench.cli.outcomes import wait_and_report
 from meshwb.workbench.jobs import actions
 from meshwb.workbench.planning import forms
 from meshwb.workbench.planning.estimate import format_duration
-from meshwb.workbench.planning.forms import Draft, flag_fields
+from meshwb.workbench.planning.forms import RUN_NAME, RUN_NAME_HELP, Draft, flag_fields
 from meshwb.workbench.planning.plan import make_plan
 from meshwb.workbench.planning.queueing import Plan
 from meshwb.workbench.planning.values import Kind
+from meshwb.workbench.specs.runs import Planned
 from meshwb.workbench.specs.text import as_text
 from meshwb.workbench.specs.train import ARCHITECTURE_NAMES
 from meshwb.workbench.workspace.db.runs import find_run, get_run
+from meshwb.workbench.workspace.run_selection import select_runs
 from meshwb.workbench.workspace.store import Workspace
 
 Values = dict[str, str]
+RunNameOption = Annotated[str | None, typer.Option(metavar="NAME", help=RUN_NAME_HELP)]
 PlanOption = Annotated[
     bool, switch("--plan", help="Only show the runs, their time and every setting.")
 ]
 
 
-def _command(kind: Kind | None) -> Callable[[Callable[..., Draft]], Callable[..., None]]:
-    """Turn a function that makes a `Draft` into a command that plans and queues it.
+def _command(
+    kind: Kind | None,
+) -> Callable[[Callable[..., Draft | list[Draft]]], Callable[..., None]]:
+    """Turn a function that makes one `Draft` or several into a command that queues them.
 
     The function takes the workspace, the settings as text, and its own positional arguments. The
     command takes those arguments, the flags of `kind`, and the options listed below.
     """
     flags = make_flags(kind) if kind else []
 
-    def decorate(make_draft: Callable[..., Draft]) -> Callable[..., None]:
+    def decorate(make_draft: Callable[..., Draft | list[Draft]]) -> Callable[..., None]:
         def command(
             ctx: typer.Context,
             *,
             settings: SetOption = None,
+            run_name: RunNameOption = None,
             only_plan: PlanOption = False,
             detach: DetachOption = False,
             workspace: WorkspaceOption = None,
@@ -63,9 +71,11 @@ def _command(kind: Kind | None) -> Callable[[Callable[..., Draft]], Callable[...
             **given: object,
         ) -> None:
             typed = {flag.name: as_text(given.pop(flag.name)) for flag in flags}
+            typed[RUN_NAME] = as_text(run_name)
             values = {name: text for name, text in typed.items() if text} | parse_settings(settings)
             store = open_workspace(ctx, workspace)
-            _queue(store, make_draft(store, values, **given), only_plan, detach, as_json)
+            made = make_draft(store, values, **given)
+            _queue(store, made if isinstance(made, list) else [made], only_plan, detach, as_json)
 
         # Typer builds a command's options from `inspect.signature`, and has no call that adds one.
         # The flags are known only at run time, so they are declared through `__signature__`
@@ -111,9 +121,10 @@ def audit(
 
 
 @_command("evaluate")
-def evaluate(workspace: Workspace, values: Values, run: RunArgument) -> Draft:
+def evaluate(workspace: Workspace, values: Values, runs: RequiredRunsArgument) -> list[Draft]:
     """Evaluate a run's saved shapes again, with any victim, defence, transformation or scan."""
-    return Draft(kind="evaluate", values={"run": str(get_run(workspace, run).id)} | values)
+    sources = select_runs(workspace, runs, lambda run: run.spec.gives_verdicts)
+    return [Draft(kind="evaluate", values={"run": str(run.id)} | values) for run in sources]
 
 
 @_command("train")
@@ -133,36 +144,49 @@ def imitate(workspace: Workspace, values: Values) -> Draft:
 
 
 @_command(None)
-def clone(workspace: Workspace, values: Values, run: RunArgument) -> Draft:
+def clone(workspace: Workspace, values: Values, runs: RequiredRunsArgument) -> list[Draft]:
     """Queue a copy of an earlier run, with the changes given by --set."""
-    return forms.clone(workspace, get_run(workspace, run), values)
+    originals = select_runs(workspace, runs, lambda run: isinstance(run.spec, Planned))
+    return [forms.clone(workspace, run, values) for run in originals]
 
 
 def _queue(
-    workspace: Workspace, draft: Draft, only_plan: bool, detach: bool, as_json: bool
+    workspace: Workspace, drafts: list[Draft], only_plan: bool, detach: bool, as_json: bool
 ) -> None:
-    plan = make_plan(workspace, draft)
-    for name, message in plan.errors.items():
-        field = flag_name(name) if name in flag_fields(draft.kind) else name
-        print_error(message if name in ("meshes", "run") else f"{field}: {message}")
-    if plan.errors:
-        raise typer.Exit(BAD_INPUT)
-    for warning in plan.warnings:
-        say(warning, "yellow")
+    if len(drafts) > 1 and "out" in drafts[0].typed():
+        raise InputError("out", "would mix the shapes of several runs: use `meshwb export` later")
+    plans = [_check_draft(workspace, draft) for draft in drafts]
     if only_plan:
-        _print_plan(workspace, draft, plan, as_json)
+        if as_json:
+            print_run_documents([_plan_document(plan) for plan in plans])
+        else:
+            for draft, plan in zip(drafts, plans, strict=True):
+                _print_plan(workspace, draft, plan)
         return
-    ids = actions.submit(workspace, plan)
-    _announce_queued(workspace, plan, ids)
+    ids = actions.submit(workspace, *plans)
+    _announce_queued(workspace, plans, ids)
     documents, status = wait_and_report(workspace, ids, detach, as_json)
     if as_json:
-        alone = draft.kind in ("evaluate", "audit") and len(documents) == 1
+        alone = drafts[0].kind in ("evaluate", "audit") and len(documents) == 1
         print_json(documents[0] if alone else {"runs": documents})
     raise typer.Exit(status)
 
 
-def _announce_queued(workspace: Workspace, plan: Plan, ids: Sequence[int]) -> None:
-    say(f"Queued as {name_runs(ids)}: {_describe_size(plan)}")
+def _check_draft(workspace: Workspace, draft: Draft) -> Plan:
+    """Plan a draft and print its warnings, or print its errors and exit."""
+    plan = make_plan(workspace, draft)
+    for name, message in plan.errors.items():
+        field = flag_name(name) if name in flag_fields(draft.kind) else name
+        print_error(message if name in ("meshes", "run", RUN_NAME) else f"{field}: {message}")
+    if plan.errors:
+        raise typer.Exit(BAD_INPUT)
+    for warning in plan.warnings:
+        say(warning, "yellow")
+    return plan
+
+
+def _announce_queued(workspace: Workspace, plans: Sequence[Plan], ids: Sequence[int]) -> None:
+    say(f"Queued as {name_runs(ids)}: {'; '.join(map(_describe_size, plans))}")
     for needed in {get_run(workspace, run_id).spec.after for run_id in ids}:
         run = find_run(workspace, needed)
         if run and run.done < run.total:
@@ -183,12 +207,13 @@ def _describe_size(plan: Plan) -> str:
     return text
 
 
-def _print_plan(workspace: Workspace, draft: Draft, plan: Plan, as_json: bool) -> None:
-    if as_json:
-        specs = [spec.model_dump(mode="json") for spec in plan.specs]
-        sizes = {"jobs": plan.jobs, "meshes": plan.meshes, "seconds": plan.seconds}
-        print_json(sizes | {"command": plan.command, "specs": specs})
-        return
+def _plan_document(plan: Plan) -> dict[str, object]:
+    specs = [spec.model_dump(mode="json") for spec in plan.specs]
+    sizes = {"jobs": plan.jobs, "meshes": plan.meshes, "seconds": plan.seconds}
+    return {**sizes, "command": plan.command, "specs": specs}
+
+
+def _print_plan(workspace: Workspace, draft: Draft, plan: Plan) -> None:
     typed = draft.typed()
     fields = forms.form_fields(workspace, draft)
     rows = ((each.name, typed.get(each.name, each.default), each.help) for each in fields)

@@ -23,7 +23,7 @@ from meshwb.workbench.cli.common import (
 from meshwb.workbench.gc_tuning import gc_paused
 from meshwb.workbench.reports.formats.csv import report_rows
 from meshwb.workbench.reports.formats.text import cell_line, note_line
-from meshwb.workbench.reports.report import Report, names_runs, report_on_runs
+from meshwb.workbench.reports.report import Report, report_on_runs
 from meshwb.workbench.reports.saving import (
     Format,
     check_destinations,
@@ -35,6 +35,7 @@ from meshwb.workbench.reports.saving import (
 from meshwb.workbench.reports.tables.table_data import Table
 from meshwb.workbench.studies.catalogue import find_studies
 from meshwb.workbench.studies.run import report_on_studies
+from meshwb.workbench.workspace.run_selection import RUNS_HELP, refers_to_runs
 from meshwb.workbench.workspace.store import Workspace
 
 QuickOption = Annotated[bool, switch("--quick", help="Use a study's small size, for a laptop.")]
@@ -63,7 +64,7 @@ def report(
         list[str] | None,
         typer.Argument(
             metavar="RUN",
-            help="Ids, ranges such as 3-7, 'last' or 'all'; or else studies, by file or name.",
+            help=f"{RUNS_HELP} Or else studies, by file or name.",
         ),
     ] = None,
     form: FormatOption = None,
@@ -79,8 +80,9 @@ def report(
     names = names or ["last"]
     target = resolve_destination(file, form) if file else None
     check_destinations(target and target[0], figures, overwrite)
-    studies = [s for name in names if not names_runs(name) for s in find_studies(name, quick)]
-    if studies and any(map(names_runs, names)):
+    others = [name for name in names if not refers_to_runs(store, name)]
+    studies = [study for name in others for study in find_studies(name, quick)]
+    if studies and others != names:
         raise InputError(" ".join(names), "report on runs or on studies, not on both at once")
     reports = report_on_studies(store, studies) if studies else [report_on_runs(store, names)]
     output_reports(store, reports, target, form, figures, as_json, overwrite)

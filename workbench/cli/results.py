@@ -10,21 +10,25 @@ from meshwb.core.evaluation.verdict import Distortion, format_metric
 from meshwb.core.names import suggest_name
 from meshwb.workbench.cli.common import (
     JsonOption,
-    RunArgument,
+    RequiredRunsArgument,
+    RunsArgument,
     WorkspaceOption,
     open_workspace,
     out,
     plain,
     print_json,
+    print_run_documents,
     print_table,
     say,
 )
 from meshwb.workbench.cli.outcomes import full_document, print_outcomes
 from meshwb.workbench.render.captions import deviation_rows, other_verdict_rows, threat_rows
 from meshwb.workbench.reports.summary import diff_settings, summarise
-from meshwb.workbench.workspace.db.runs import get_run, list_items
+from meshwb.workbench.workspace.db.runs import Run, get_run, list_items
 from meshwb.workbench.workspace.live import read_log
 from meshwb.workbench.workspace.results import StoredResult, read_result
+from meshwb.workbench.workspace.run_selection import select_runs
+from meshwb.workbench.workspace.store import Workspace
 
 LIKELIEST_CLASSES = 5
 
@@ -71,7 +75,7 @@ def _print_result(result: StoredResult, folder: Path) -> None:
 
 def results(
     ctx: typer.Context,
-    run: RunArgument = "last",
+    runs: RunsArgument = None,
     mesh: Annotated[
         str | None, typer.Option(metavar="NAME", help="Show this shape's result in full.")
     ] = None,
@@ -80,56 +84,65 @@ def results(
 ) -> None:
     """Show a run's shapes and summary, or one shape's outcome, distortion and provenance."""
     store = open_workspace(ctx, workspace)
-    found = get_run(store, run)
+    found = select_runs(store, runs or ["last"], lambda run: not mesh or run.spec.gives_verdicts)
     if mesh is None:
-        print_outcomes(store, [found], as_json, every_mesh=True)
+        print_outcomes(store, found, as_json, every_mesh=True)
         if as_json:
-            print_json(full_document(store, found))
+            print_run_documents([full_document(store, run) for run in found])
         return
-    items = {item.name: item for item in list_items(store, found.id)}
+    folders = [_find_result(store, run, mesh) for run in found]
+    if as_json:
+        print_run_documents([read_result(folder).model_dump(mode="json") for folder in folders])
+        return
+    for run, folder in zip(found, folders, strict=True):
+        if len(found) > 1:
+            out.print(f"Run {run.id}", style="bold")
+        _print_result(read_result(folder), folder)
+
+
+def _find_result(workspace: Workspace, run: Run, mesh: str) -> Path:
+    items = {item.name: item for item in list_items(workspace, run.id)}
     if (item := items.get(mesh)) is None:
-        raise InputError(mesh, f"is not in run {found.id}; {suggest_name(mesh, items)}")
+        raise InputError(mesh, f"is not in run {run.id}; {suggest_name(mesh, items)}")
     if item.folder is None:
         raise InputError(mesh, f"has no result: {item.cause or item.state}")
-    result = read_result(item.folder)
-    if as_json:
-        print_json(result.model_dump(mode="json"))
-    else:
-        _print_result(result, item.folder)
+    return item.folder
 
 
 def diff(
     ctx: typer.Context,
-    first: RunArgument,
-    second: RunArgument = "last",
+    runs: RequiredRunsArgument,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Compare two runs: the settings that differ, then their summaries."""
+    """Compare runs, or one run with the last: the settings that differ, then their summaries."""
     store = open_workspace(ctx, workspace)
-    one = get_run(store, first)
-    other = get_run(store, second)
-    settings = diff_settings(one, other)
-    summaries = [summarise(store, run.id) for run in (one, other)]
+    found = select_runs(store, runs)
+    if len(found) == 1:
+        found.append(found[0] if len(runs) > 1 else get_run(store, "last"))
+    settings = diff_settings(*found)
+    summaries = [summarise(store, run.id) for run in found]
     if as_json:
         print_json(
             {"settings": settings, "summaries": [s.model_dump(mode="json") for s in summaries]}
         )
         return
-    ours, theirs = (dict(summary.rows()) for summary in summaries)
+    columns = [dict(summary.rows()) for summary in summaries]
+    titles = dict.fromkeys(title for column in columns for title in column)
+    differing = [(name, *texts) for name, texts in settings.items()]
     print_table(
-        ["", f"RUN {one.id}", f"RUN {other.id}"],
+        ["", *(f"RUN {run.id} {run.name}".strip() for run in found)],
         [
-            *([(name, *pair) for name, pair in settings.items()] or [("Settings", "same", "same")]),
+            *(differing or [("Settings", *["same"] * len(found))]),
             (),
-            *((title, ours.get(title), theirs.get(title)) for title in ours | theirs),
+            *((title, *(column.get(title) for column in columns)) for title in titles),
         ],
     )
 
 
 def log(
     ctx: typer.Context,
-    run: Annotated[str | None, typer.Argument(metavar="RUN", help="A run's id, or 'last'.")] = None,
+    runs: RunsArgument = None,
     lines: Annotated[
         int, typer.Option("--lines", "-n", min=1, metavar="N", help="Show the last N lines.")
     ] = 200,
@@ -138,7 +151,11 @@ def log(
 ) -> None:
     """Show a run's log or, with no run, the worker's."""
     store = open_workspace(ctx, workspace)
-    found = read_log(store, get_run(store, run).id if run else None, lines)
+    ids = [run.id for run in select_runs(store, runs or ())]
+    if len(ids) > 1:
+        found = [f"Run {run}: {line}" for run in ids for line in read_log(store, run, lines)]
+    else:
+        found = read_log(store, ids[0] if ids else None, lines)
     if as_json:
         print_json(found)
     elif found:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Annotated
 
 import typer
+from rich.cells import cell_len
 from rich.filesize import decimal
 
 from meshwb.core.errors import InputError, MeshwbError
@@ -12,11 +13,12 @@ from meshwb.workbench.cli.common import (
     BAD_INPUT,
     FAILED,
     JsonOption,
-    RunArgument,
+    RequiredRunsArgument,
     RunsArgument,
     WorkspaceOption,
     name_runs,
     open_workspace,
+    out,
     print_error,
     print_json,
     print_table,
@@ -30,9 +32,11 @@ from meshwb.workbench.jobs.awaited import list_awaited_runs, mark_awaited
 from meshwb.workbench.jobs.worker.launch import ensure_worker, worker_status
 from meshwb.workbench.planning.estimate import format_duration
 from meshwb.workbench.workspace.db.runs import Run, get_run, list_runs
+from meshwb.workbench.workspace.run_selection import rename_runs, select_runs
 from meshwb.workbench.workspace.store import Workspace
 
 MAX_LISTED = 30
+COLUMN_GAP = 2
 
 
 def jobs(
@@ -56,10 +60,7 @@ def jobs(
     shown = [run for i, run in enumerate(runs) if every or i < MAX_LISTED or not run.finished]
     if shown:
         unfinished = {run.id for run in runs if not run.finished}
-        rows = (_row(run, run.active and run.spec.after in unfinished) for run in shown)
-        print_table(
-            ["ID", "WORK", "BUDGET", "MODEL", "STATE", "DONE", "FOOLED", "ETA", "NOTE"], rows
-        )
+        _print_runs([_row(run, run.active and run.spec.after in unfinished) for run in shown])
     else:
         say("No runs yet. Try `meshwb attack samples`.")
     if hidden := len(runs) - len(shown):
@@ -69,18 +70,60 @@ def jobs(
         say(f"Worker: pid {worker.pid} on {worker.host}, {use or 'starting'}")
 
 
-def _row(run: Run, waits: bool) -> list[object]:
+def _print_runs(rows: list[dict[str, str]]) -> None:
+    """Print the list. A terminal that is too narrow loses its least important columns."""
+    widths = {title: max(cell_len(row[title]) for row in rows) for title in rows[0]}
+    titles = [
+        title for title in widths if widths[title] or (title != "NAME" and not out.is_terminal)
+    ]
+
+    def is_too_wide() -> bool:
+        needed = sum(max(widths[title], len(title)) + COLUMN_GAP for title in titles) - COLUMN_GAP
+        return out.is_terminal and needed > out.width
+
+    has_names = "NAME" in titles
+    for title in ("NOTE", *(["WORK"] if has_names else []), "ETA", "FOOLED"):
+        if title in titles and is_too_wide():
+            titles.remove(title)
+    if "WORK" not in titles:
+        rows = [row | {"NAME": row["NAME"] or row["WORK"]} for row in rows]
+    print_table(titles, ([row[title] for title in titles] for row in rows))
+    for row in rows:
+        if row["NOTE"] and "NOTE" not in titles:
+            say(f"Run {row['ID']}: {row['NOTE']}")
+
+
+def _row(run: Run, waits: bool) -> dict[str, str]:
     judged = run.fooled + run.resisted
     problems = {"refused": run.refused, "failed": run.failed}
     note = run.error or ", ".join(f"{count} {name}" for name, count in problems.items() if count)
     note = f"waits for run {run.spec.after}" if waits else note
-    counts = [f"{run.done}/{run.total}", f"{run.fooled}/{judged}" if judged else ""]
-    work = [run.title, run.spec.budget_label, run.victim]
-    return [run.id, *work, run.state, *counts, format_duration(run.eta), note]
+    return {
+        "ID": str(run.id),
+        "NAME": run.name,
+        "WORK": run.title,
+        "BUDGET": run.spec.budget_label,
+        "MODEL": run.victim,
+        "STATE": run.state,
+        "DONE": f"{run.done}/{run.total}",
+        "FOOLED": f"{run.fooled}/{judged}" if judged else "",
+        "ETA": format_duration(run.eta),
+        "NOTE": note,
+    }
 
 
-def _find_ids(workspace: Workspace, names: list[str]) -> list[int]:
-    return list(dict.fromkeys(get_run(workspace, name).id for name in names))
+def _find_ids(
+    workspace: Workspace, texts: list[str], applies: Callable[[Run], bool] = lambda run: True
+) -> list[int]:
+    return [run.id for run in select_runs(workspace, texts, applies)]
+
+
+def _is_active(run: Run) -> bool:
+    return run.active
+
+
+def _is_unfinished(run: Run) -> bool:
+    return not run.finished
 
 
 def wait(
@@ -149,7 +192,11 @@ def pause(
 ) -> None:
     """Pause runs: those named, or all that are queued or running."""
     store = open_workspace(ctx, workspace)
-    ids = _find_ids(store, runs) if runs else [run.id for run in list_runs(store) if run.active]
+    ids = (
+        _find_ids(store, runs, _is_active)
+        if runs
+        else [run.id for run in list_runs(store) if run.active]
+    )
     _apply_to_runs(store, actions.pause, ids, as_json)
 
 
@@ -162,7 +209,7 @@ def resume(
     """Resume runs: those named, or all that are paused."""
     store = open_workspace(ctx, workspace)
     ids = (
-        _find_ids(store, runs)
+        _find_ids(store, runs, lambda run: run.state in ("paused", "cancelled"))
         if runs
         else [run.id for run in list_runs(store) if run.state == "paused"]
     )
@@ -181,7 +228,9 @@ def cancel(
     if bool(runs) == every:
         raise InputError("cancel", "name the runs, or give --all")
     ids = (
-        _find_ids(store, runs) if runs else [run.id for run in list_runs(store) if not run.finished]
+        _find_ids(store, runs, _is_unfinished)
+        if runs
+        else [run.id for run in list_runs(store) if not run.finished]
     )
     _apply_to_runs(store, actions.cancel, ids, as_json)
 
@@ -206,23 +255,46 @@ def retry(
 
 def move(
     ctx: typer.Context,
-    run: RunArgument,
+    runs: RequiredRunsArgument,
     place: Annotated[actions.Place, typer.Argument(help="Where it goes in the queue.")],
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Change a run's place in the queue."""
+    """Change the place of runs in the queue."""
     store = open_workspace(ctx, workspace)
-    actions.move(store, get_run(store, run).id, place)
+    actions.move_together(store, _find_ids(store, runs, _is_unfinished), place)
     order = [each.id for each in list_runs(store) if not each.finished]
     say(f"The queue is now {', '.join(map(str, order))}.")
     if as_json:
         print_json({"queue": order})
 
 
+def rename(
+    ctx: typer.Context,
+    runs: Annotated[str, typer.Argument(metavar="RUN", help="A run, or a range of runs.")],
+    name: Annotated[
+        str | None, typer.Argument(help="Several runs become NAME/1, NAME/2 and so on.")
+    ] = None,
+    clear: Annotated[bool, switch("--clear", help="Remove the name instead.")] = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Name a run. The name works wherever its id does, and labels its row in tables."""
+    if bool(name) == clear:
+        raise InputError("rename", "give the new name, or --clear")
+    store = open_workspace(ctx, workspace)
+    ids = _find_ids(store, [runs])
+    rename_runs(store, name or "", ids)
+    renamed = [get_run(store, run_id) for run_id in ids]
+    for run in renamed:
+        say(f"Run {run.id} is now named {run.name}." if name else f"Run {run.id} has no name now.")
+    if as_json:
+        print_json({"runs": [run_document(run) for run in renamed]})
+
+
 def delete(
     ctx: typer.Context,
-    runs: Annotated[list[str], typer.Argument(metavar="RUN", help="Run ids, or 'last'.")],
+    runs: RequiredRunsArgument,
     yes: Annotated[bool, switch("--yes", "-y", help="Do not ask for confirmation.")] = False,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,

@@ -3,7 +3,9 @@
 import json
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,7 +28,8 @@ from meshwb.workbench.render.walk_lines import WALKS
 from meshwb.workbench.viewer import launch, ssh
 from meshwb.workbench.viewer.folders import find_mesh_index, find_results, find_shared_results
 from meshwb.workbench.viewer.request import MAX_RUNS, ViewOptions, ViewRequest
-from meshwb.workbench.workspace.db.runs import get_run, result_folders
+from meshwb.workbench.workspace.db.runs import result_folders
+from meshwb.workbench.workspace.run_selection import refers_to_runs, select_run, select_runs
 from meshwb.workbench.workspace.store import DATABASE_FILE, Workspace
 
 DEFAULT = ViewOptions()
@@ -42,7 +45,7 @@ def view(
         list[str] | None,
         typer.Argument(
             metavar="RUN...",
-            help="An id, 'last', HOST:RUN, a result folder or a shape's file. "
+            help="An id, a name, a range, 'last', HOST:RUN, a result folder or a shape's file. "
             f"Up to {MAX_RUNS} runs show each shape side by side. Default: last.",
         ),
     ] = None,
@@ -123,7 +126,10 @@ def view(
     if screenshot:
         OutputFiles(overwrite).check([screenshot])
 
-    runs = list(dict.fromkeys(runs or ["last"]))
+    open_store = cache(partial(open_workspace, ctx, workspace))
+    runs = list(
+        dict.fromkeys(run for text in runs or ["last"] for run in _expand(text, open_store))
+    )
     if len(runs) > MAX_RUNS:
         raise InputError(" ".join(runs), f"at most {MAX_RUNS} runs can be shown side by side")
 
@@ -143,7 +149,7 @@ def view(
                 say(f"Fetching {run}")
                 ssh.fetch(address[0], request, source, remote_python, say)
             else:
-                store = open_workspace(ctx, workspace)
+                store = open_store()
                 run_id, source = _run_with_results(store, run)
                 ids.append(run_id)
             sources.append(source)
@@ -195,16 +201,28 @@ def _parse_options(**flags: object) -> ViewOptions:
         raise InputError(f"--{flag}", f"should be {cause}") from error
 
 
+def _expand(text: str, open_store: Callable[[], Workspace]) -> list[str]:
+    """Return the ids of the runs that an argument refers to, or else the argument itself.
+
+    A run's name wins over a folder of that name, which `./` selects.
+    """
+    is_elsewhere = text.startswith((".", "~", "/")) or ":" in text
+    if is_elsewhere or Path(text).is_file() or not refers_to_runs(open_store(), text):
+        return [text]
+    runs = select_runs(open_store(), [text], lambda run: run.spec.gives_verdicts)
+    return [str(run.id) for run in runs]
+
+
 def _is_path(text: str) -> bool:
-    """Return whether an argument is a path. A number or `last` always means a run."""
-    if text.isdecimal() or text.casefold() == "last":
+    """Return whether an argument is a path. A number always means a run."""
+    if text.isdecimal():
         return False
     path = Path(text)
     return path.exists() or "/" in text or path.suffix.lower() in MESH_SUFFIXES
 
 
 def _run_with_results(workspace: Workspace, name: str) -> tuple[int, Path]:
-    run = get_run(workspace, name)
+    run = select_run(workspace, name)
     if not result_folders(workspace, run.id):
         raise InputError(f"run {run.id}", f"has no shapes to show ({run.kind}, {run.state})")
     return run.id, workspace.run_folder(run.id)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from meshwb.core.errors import MeshwbError
+from meshwb.core.errors import InputError, MeshwbError
 from meshwb.core.io.atomic import sync
 from meshwb.core.io.user_files import expand_home
 from meshwb.workbench.export.anonymize import hide_folders
@@ -21,6 +21,7 @@ from meshwb.workbench.workspace.db.runs import (
 )
 from meshwb.workbench.workspace.live import append_log
 from meshwb.workbench.workspace.models import VictimFile, find_victim, workspace_models
+from meshwb.workbench.workspace.run_selection import rename_runs
 from meshwb.workbench.workspace.store import Workspace, make_run_subfolder
 
 NO_RUN = 0
@@ -124,6 +125,9 @@ def _add_run(
         device=bundled.device,
         hold="cancelled",
     )
+    if bundled.name:
+        with suppress(InputError):  # The run stays unnamed if another one here has its name.
+            rename_runs(workspace, bundled.name, [run_id])
     return get_run(workspace, run_id)
 
 

@@ -46,6 +46,7 @@ class BundledRun(BaseModel):
     victim_digest: str
     created: float = Field(ge=0, lt=2**35)
     device: str | None
+    name: str = ""
     items: list[BundledItem] = Field(min_length=1)
 
     @model_validator(mode="after")

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Literal
 
 from meshwb.core.errors import InputError
@@ -26,17 +27,24 @@ from meshwb.workbench.workspace.db.runs import (
 )
 from meshwb.workbench.workspace.live import append_log
 from meshwb.workbench.workspace.results import is_intact
+from meshwb.workbench.workspace.run_selection import rename_runs
 from meshwb.workbench.workspace.store import Workspace
 
 Place = Literal["up", "down", "top", "bottom"]
 
 
-def submit(workspace: Workspace, plan: Plan) -> list[int]:
-    """Queue all of a plan's runs in one transaction, and return the id of each of its `specs`."""
-    if plan.errors:
-        raise InputError(*next(iter(plan.errors.items())))
+def submit(workspace: Workspace, *plans: Plan) -> list[int]:
+    """Queue the plans' runs in one transaction, and return the id of each of their `specs`.
+
+    They all take the first plan's name.
+    """
+    for plan in plans:
+        if plan.errors:
+            raise InputError(*next(iter(plan.errors.items())))
     with workspace.transaction():
-        ids = [enqueue(workspace, spec, plan.entries) for spec in plan.specs]
+        ids = [enqueue(workspace, spec, plan.entries) for plan in plans for spec in plan.specs]
+        if name := plans[0].run_name:
+            rename_runs(workspace, name, ids)
     ensure_worker(workspace)
     return ids
 
@@ -155,6 +163,21 @@ def move(workspace: Workspace, run_id: int, place: Place) -> None:
         queue.insert(new_index[place], queue.pop(index))
         run_ids = [other.id for other in queue]
         updates.set_positions(workspace, dict(zip(run_ids, positions, strict=True)))
+
+
+def move_together(workspace: Workspace, run_ids: Sequence[int], place: Place) -> None:
+    """Move several runs, which keep their order among themselves."""
+    with workspace.transaction():
+        runs = sorted((get_run(workspace, run) for run in run_ids), key=lambda run: run.position)
+        queue = [run.id for run in list_runs(workspace) if not run.finished]
+        if place in ("down", "top"):
+            runs.reverse()
+            queue.reverse()
+        if place in ("up", "down"):  # Those that are at that end already stay there.
+            blocked = set(takewhile(set(run_ids).__contains__, queue))
+            runs = [run for run in runs if run.id not in blocked]
+        for run in runs:
+            move(workspace, run.id, place)
 
 
 def delete(workspace: Workspace, run_id: int) -> None:

@@ -10,8 +10,8 @@ from meshwb.core.protocol.threat_model import ThreatModel
 from meshwb.workbench.planning.validation import find_attack, find_defense
 from meshwb.workbench.plugins.registry import known_attacks
 from meshwb.workbench.specs.base import JudgedSpec, PinnedFile
-from meshwb.workbench.workspace.db.runs import get_run
 from meshwb.workbench.workspace.models import VictimFile, find_victim
+from meshwb.workbench.workspace.run_selection import select_run
 from meshwb.workbench.workspace.store import Workspace
 
 
@@ -76,12 +76,12 @@ class Catalog:
         return (text, None) if text == self.own_defense else find_defense(text)
 
     def find_results(self, name: object) -> AttackedMeshes:
-        """Return the results of the run with this id, or of the newest run for `last`."""
+        """Return the results of the run with this id or name, or of the newest run for `last`."""
         if self.own_results:
             return self.own_results
         if not self.workspace:
             raise MeshwbError("names a run, and there is no workspace")
-        run = get_run(self.workspace, str(name))
+        run = select_run(self.workspace, str(name))
         if not isinstance(run.spec, JudgedSpec):
             raise InputError(f"run {run.id}", "has no attacked shapes")
         victim = run.spec.victim_reference or ""

@@ -1,14 +1,18 @@
 """Requests as text: what a form shows, what was typed in it, and the equivalent command."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
+from pydantic.fields import FieldInfo
 
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.budget import Budget
 from meshwb.core.transforms.config import TRANSFORMS
+from meshwb.core.usage import Usage
 from meshwb.workbench.planning.attacks import chosen_attacks
 from meshwb.workbench.planning.catalog import Catalog
 from meshwb.workbench.planning.checker import Checker
@@ -22,6 +26,16 @@ from meshwb.workbench.specs.text import as_text
 from meshwb.workbench.workspace.db.runs import Run
 from meshwb.workbench.workspace.models import list_imitators, list_models
 from meshwb.workbench.workspace.store import Workspace
+
+RUN_NAME = "run_name"
+"""The key of a draft's value that names its runs. It is no setting, as it can change later."""
+RUN_NAME_HELP = "A name that works wherever the run's id does, and labels its row in tables."
+_RUN_NAME_FIELD = SettingField(
+    FieldInfo.from_annotation(
+        Annotated[str, Field(description=RUN_NAME_HELP), Usage(basic=True, sweeps=False)]
+    ),
+    default="",
+)
 
 
 class Draft(BaseModel):
@@ -37,7 +51,10 @@ class Draft(BaseModel):
 
     def command(self) -> str:
         """Return the equivalent `meshwb` command."""
-        return str(PLANNERS[self.kind].spec_class.format_command(self.meshes, self.typed()))
+        texts = self.typed()
+        name = texts.pop(RUN_NAME, "")
+        command = str(PLANNERS[self.kind].spec_class.format_command(self.meshes, texts))
+        return f"{command} --run-name {shlex.quote(name)}" if name else command
 
 
 @dataclass(frozen=True)
@@ -72,7 +89,7 @@ def draft_fields(workspace: Workspace, draft: Draft, catalog: Catalog | None = N
     return {
         name: SettingField(field.info, as_text(defaults.get(name, field.default)))
         for name, field in fields.items()
-    }
+    } | {RUN_NAME: _RUN_NAME_FIELD}
 
 
 def _has_only_clouds(workspace: Workspace, draft: Draft) -> bool:
@@ -111,7 +128,7 @@ def form_fields(workspace: Workspace, draft: Draft) -> list[FormField]:
 
     def position(row: FormField) -> tuple[bool, bool]:
         """Keep the chosen attack's own settings ahead of the budget and of rarely used ones."""
-        comes_late = row.name in (common if row.advanced else Budget.model_fields)
+        comes_late = row.name in (common if row.advanced else (*Budget.model_fields, RUN_NAME))
         return row.advanced, comes_late
 
     return sorted(rows, key=position)

@@ -7,13 +7,14 @@ from meshwb.core.errors import MeshwbError
 from meshwb.workbench.planning.catalog import Catalog
 from meshwb.workbench.planning.checker import Checker
 from meshwb.workbench.planning.estimate import estimate_seconds
-from meshwb.workbench.planning.forms import Draft, draft_fields
+from meshwb.workbench.planning.forms import RUN_NAME, Draft, draft_fields
 from meshwb.workbench.planning.inputs import absolute_references, are_all_clouds, find_attack_inputs
 from meshwb.workbench.planning.planners import PLANNERS
 from meshwb.workbench.planning.queueing import Plan
 from meshwb.workbench.planning.resolver import Request, resolve
 from meshwb.workbench.planning.values import exists
 from meshwb.workbench.specs.fields import SettingField
+from meshwb.workbench.workspace.run_selection import check_run_name
 from meshwb.workbench.workspace.store import Workspace
 
 _SEPARATOR_AFTER_SETTINGS = re.compile(r",(?!\s*\w+\s*=)")
@@ -27,6 +28,10 @@ def make_plan(workspace: Workspace, draft: Draft) -> Plan:
     catalog = Catalog(workspace, has_only_clouds=cache(lambda: are_all_clouds(plan.entries)))
     checker = Checker(catalog, plan.errors)
     texts = draft.typed()
+    plan.run_name = texts.pop(RUN_NAME, "")
+    if plan.run_name:
+        with checker.blame(RUN_NAME):
+            check_run_name(workspace, plan.run_name)
 
     fixed = {}
     if "meshes" in planner.spec_class.model_fields:

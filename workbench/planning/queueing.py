@@ -51,6 +51,8 @@ class Plan:
     """The meshes of each run."""
     seconds: float | None = None
     """An estimate of the total time, if there is anything to base one on."""
+    run_name: str = ""
+    """The name that the runs get, if any."""
 
     @property
     def meshes(self) -> int:

@@ -1,10 +1,8 @@
 """Assemble a report from runs, or from a study's series."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from meshwb.core.errors import InputError
 from meshwb.workbench.gc_tuning import gc_paused
 from meshwb.workbench.reports.audit.summary import summarise_audit_run
 from meshwb.workbench.reports.audit.tables import format_headline, make_tables
@@ -16,10 +14,8 @@ from meshwb.workbench.reports.series import Series, load_series
 from meshwb.workbench.reports.tables.builder import TableBuilder
 from meshwb.workbench.reports.tables.cell_warnings import describe_missing
 from meshwb.workbench.reports.tables.table_data import Table
-from meshwb.workbench.workspace.db.runs import Run, get_run, list_judged_runs
+from meshwb.workbench.workspace.run_selection import format_ranges, select_runs
 from meshwb.workbench.workspace.store import Workspace
-
-_RUNS = re.compile(r"last|all|\d{1,18}(-\d{1,18})?", re.IGNORECASE | re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -78,24 +74,14 @@ def make_report(
     )
 
 
-def names_runs(name: str) -> bool:
-    """Return whether `name` is an id, a range such as `3-7`, `last`, `all`, or a list of these."""
-    return bool(parts := _split_list(name)) and all(map(_RUNS.fullmatch, parts))
-
-
-def _split_list(text: str) -> list[str]:
-    return text.replace(",", " ").split()
-
-
 @gc_paused()
 def report_on_runs(workspace: Workspace, names: Sequence[str]) -> Report:
-    """Build a report on the runs that `names` give as ids, ranges, `last` or `all`."""
-    names = _split_list(" ".join(names))
-    runs = {run.id: run for name in names for run in _find_runs(workspace, name)}
-    series = load_series(workspace, list(runs.values()))
+    """Build a report on the runs that `names` give as ids, names, ranges, `last` or `all`."""
+    runs = select_runs(workspace, names, lambda run: run.spec.gives_verdicts)
+    series = load_series(workspace, runs)
     if len(runs) == 1 and series[0].runs[0].spec.audit_plan:
         return _report_on_audit(workspace, series[0])
-    listed = _format_ranges(runs)
+    listed = format_ranges(run.id for run in runs)
     title = f"Run{'s' if len(runs) > 1 else ''} {', '.join(listed)}"
     return make_report(workspace, series, title, f"meshwb report {' '.join(listed)}")
 
@@ -122,27 +108,3 @@ def _report_on_audit(workspace: Workspace, series: Series) -> Report:
             (FigureLayout(kind="worst", title="The worst shapes"), [worst]),
         ),
     )
-
-
-def _find_runs(workspace: Workspace, name: str) -> list[Run]:
-    if name.lower() == "all":
-        runs = list_judged_runs(workspace)
-    elif "-" in name:
-        ends = sorted(map(int, name.split("-")))
-        runs = list_judged_runs(workspace, *ends)
-    else:
-        return [get_run(workspace, name)]
-    if not runs:
-        raise InputError(f"runs {name}", f"no attack or evaluation in {workspace.root}")
-    return runs
-
-
-def _format_ranges(ids: Iterable[int]) -> list[str]:
-    """Write ids as ranges: 1, 2, 3, 7 gives `1-3` and `7`."""
-    spans: list[list[int]] = []
-    for run_id in ids:
-        if spans and spans[-1][-1] == run_id - 1:
-            spans[-1][1:] = [run_id]
-        else:
-            spans.append([run_id])
-    return ["-".join(map(str, span)) for span in spans]

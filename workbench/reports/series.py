@@ -32,6 +32,7 @@ from meshwb.workbench.specs.attack import AttackSpec
 from meshwb.workbench.specs.audit import AuditSpec
 from meshwb.workbench.specs.evaluate import EvaluateSpec
 from meshwb.workbench.workspace.db.runs import Run, find_run, read_input_files
+from meshwb.workbench.workspace.run_selection import sweep_name
 from meshwb.workbench.workspace.store import Workspace
 
 ALL_CLASSES = "all"
@@ -143,19 +144,19 @@ def _load_run(workspace: Workspace, run: Run) -> Series:
         raise InputError(f"run {run.id}", f"is no attack or evaluation, but a run of {run.kind}")
     records, weights = read_records(workspace, run.id), run.victim_digest or ""
     if isinstance(run.spec, AttackSpec):
-        factors = _factors(workspace, run.spec, weights, records)
+        factors = _factors(workspace, run.spec, weights, records, run.name)
         return Series(factors, run.spec, None, [run], records)
     attack, its_weights = _find_source_attack(workspace, run, records)
-    made = _factors(workspace, attack, its_weights, records)
+    made = _factors(workspace, attack, its_weights, records, _find_origin(workspace, run).name)
     _trace_inputs(workspace, run.spec.run, records)
     records = with_failed_attacks(workspace, run, records)
     return Series(evaluation_factors(made, run.spec, weights), attack, run.spec, [run], records)
 
 
 def _factors(
-    workspace: Workspace, spec: AttackSpec, weights: str, records: list[Record]
+    workspace: Workspace, spec: AttackSpec, weights: str, records: list[Record], name: str
 ) -> Factors:
-    factors = attack_factors(spec, weights)
+    factors = attack_factors(spec, weights, sweep_name(name))
     if spec.surrogate_files and not spec.threat.surrogates:
         digest = spec.surrogate_files[0].digest  # unknown if trained after the run was queued
         if not digest and (result := read_first_result(workspace, records)):
@@ -163,8 +164,18 @@ def _factors(
         factors["imitator_weights"] = short_digest(digest)
     run = find_run(workspace, spec.referenced_run)
     if run and isinstance(run.spec, AttackSpec):
-        return control_factors(factors, attack_factors(run.spec, weights))
+        return control_factors(factors, attack_factors(run.spec, weights, sweep_name(run.name)))
     return factors
+
+
+def _find_origin(workspace: Workspace, run: Run) -> Run:
+    """Return the attack's run behind an evaluation, or an evaluation if that run is gone."""
+    source = run
+    while source.spec.source_run is not None:
+        source = find_run(workspace, source.spec.source_run) or run
+        if source.id >= run.id:
+            break
+    return source
 
 
 def _find_source_attack(
@@ -173,11 +184,7 @@ def _find_source_attack(
     """Return the attack that an evaluation replays, and its victim's digest."""
     if (result := read_first_result(workspace, records)) and (made := result.provenance.attack):
         return _ATTACKING.validate_python(made.spec), made.victim_digest
-    source = run
-    while source.spec.source_run is not None:
-        source = find_run(workspace, source.spec.source_run) or run
-        if source.id >= run.id:
-            break
+    source = _find_origin(workspace, run)
     if not isinstance(source.spec, AttackSpec):
         raise InputError(f"run {run.id}", "has no result, and the attack that it judges is gone")
     return source.spec, source.victim_digest or ""

@@ -44,7 +44,7 @@ EVERYWHERE = (
     Action("2", "app.go('queue')", "Queue", "jobs"),
     Action("3", "app.go('results')", "Results", "results RUN"),
     Action("4", "app.go('models')", "Models", "models"),
-    Action("5", "app.go('report')", "Report", "report RUN"),
+    Action("5", "app.open_tab('report')", "Report", "report RUN"),
     Action("N", "app.go('attack')", "Return to the attack form", "attack SHAPE"),
     Action("U", "new_audit", "Audit a model's robust accuracy", "audit SHAPE"),
     Action("+", "enlarge", "Enlarge each pane in turn", NO_COMMAND),
@@ -102,6 +102,7 @@ COPY = Action("y", "copy", "Copy the command for this run", "results RUN")
 COMPARE = Action("d", "compare", "Compare the marked runs", "diff RUN RUN", "compare")
 RETRY = Action("r", "retry", "Retry failed or stopped shapes", "retry RUN", "retry")
 DELETE = Action("D", "delete", "Delete the run and its results", "delete RUN")
+RENAME = Action("a", "rename", "Name this or the marked runs", "rename RUN NAME")
 EXPORT = Action(
     "e", "export", "Export shapes, prints or a bundle", "export RUN --out DIR", "export"
 )
@@ -178,6 +179,7 @@ PAGES: dict[PageName, tuple[Action, ...]] = {
         EVALUATE,
         COMPARE,
         COPY,
+        RENAME,
         DELETE,
         *VIEW,
         Action("space", "mark", "Mark this run and overlay its curves", NO_COMMAND, "overlay"),
@@ -198,6 +200,7 @@ PAGES: dict[PageName, tuple[Action, ...]] = {
         WALK,
         COPY,
         RETRY,
+        RENAME,
         DELETE,
         BLANK_ATTACK,
         MARKS[1],

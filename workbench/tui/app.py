@@ -18,7 +18,7 @@ from meshwb.workbench.jobs.worker.launch import WorkerStatus, ensure_worker, wor
 from meshwb.workbench.tui.background import LatestOnlyWorker, run_in_background
 from meshwb.workbench.tui.filters import AsciiFilter, ControlCharacterFilter
 from meshwb.workbench.tui.screens.page import Page
-from meshwb.workbench.tui.session import PageName, Session, Tab
+from meshwb.workbench.tui.session import PageName, ReportTopic, Session, Tab
 from meshwb.workbench.tui.themes import COLOR_SCHEMES
 from meshwb.workbench.tui.widgets.text_input import TextInput
 from meshwb.workbench.workspace.sessions import load_session, save_session
@@ -131,6 +131,12 @@ class Workbench(App[str]):
             if tab == page:
                 self.session.tab = tab
         await self.switch_mode(page)
+
+    async def action_open_tab(self, tab: Tab) -> None:
+        """Switch to a tab. The report opens on the runs that the current page has selected."""
+        if tab == "report" and (page := self._page) and (runs := page.runs_to_report):
+            self.session.set_topic(ReportTopic(tuple(sorted(runs))))
+        await self.action_go(tab)
 
     def action_toggle_theme(self) -> None:
         """Switch between the dark and the light theme."""

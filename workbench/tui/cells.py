@@ -29,7 +29,7 @@ PROGRESS_BAR_WIDTH = 8
 def state_cell(state: str) -> Cell:
     """Format a state with its symbol and colour."""
     sign, style = STATE_SYMBOLS[state]
-    return Cell(f"{sign} {state}", style)
+    return Cell(f"{sign} {state}", style, short=sign)
 
 
 def number_cell(value: float | None, format_spec: str = ",", style: str = "none") -> Cell:
@@ -49,14 +49,17 @@ def _progress(run: Run) -> Cell:
     if run.finished:
         return Cell(counts, "none", run.total)
     filled = PROGRESS_BAR_WIDTH * run.done // run.total
-    return Cell(
-        f"{'━' * filled:┄<{PROGRESS_BAR_WIDTH}} {counts}", STATE_SYMBOLS[run.state][1], run.total
-    )
+    bar = f"{'━' * filled:┄<{PROGRESS_BAR_WIDTH}}"
+    return Cell(f"{bar} {counts}", STATE_SYMBOLS[run.state][1], run.total, short=counts)
 
 
 def _fooled(run: Run) -> Cell:
     attacked = run.fooled + run.resisted
     return Cell(f"{run.fooled}/{attacked}", "none", run.fooled / attacked) if attacked else BLANK
+
+
+def _eta(run: Run) -> Cell:
+    return Cell(format_duration(run.eta), "none", run.eta)
 
 
 def _errors(run: Run) -> Cell:
@@ -80,23 +83,24 @@ def _setting(name: str, style: str = "none") -> Column[Run]:
             number_cell(value, "d", style) if isinstance(value, int) else Cell(value or "", style)
         )
 
-    return Column(name.capitalize(), cell, optional=4)
+    return Column(name.capitalize(), cell, optional=8)
 
 
 RUN_COLUMNS: tuple[Column[Run], ...] = (
     Column("Id", lambda run: number_cell(run.id, "d"), right=True),
-    Column("Run", lambda run: Cell(run.title)),
+    Column("Run", lambda run: Cell(run.name or run.title)),
+    Column("Work", lambda run: Cell(run.title if run.name else "", "muted"), optional=5),
     Column("Budget", lambda run: Cell(run.spec.budget_label)),
-    Column("Model", lambda run: Cell(run.victim), optional=1),
-    Column("Shapes", _meshes, optional=3),
+    Column("Model", lambda run: Cell(run.victim)),
+    Column("Shapes", _meshes, optional=7),
     _setting("target"),
     _setting("seed", "muted"),
-    Column("State", lambda run: state_cell(run.state)),
-    Column("Done", _progress, right=True),
-    Column("Fooled", _fooled, right=True),
-    Column("ETA", lambda run: Cell(format_duration(run.eta), "none", run.eta), right=True),
-    Column("Device", lambda run: Cell(run.device or "", "muted"), optional=5),
-    Column("Errors", _errors, optional=2),
+    Column("State", lambda run: state_cell(run.state), shortens=3),
+    Column("Done", _progress, right=True, shortens=4),
+    Column("Fooled", _fooled, right=True, optional=1),
+    Column("ETA", _eta, right=True, optional=2),
+    Column("Device", lambda run: Cell(run.device or "", "muted"), optional=9),
+    Column("Errors", _errors, optional=6),
 )
 
 

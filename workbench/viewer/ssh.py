@@ -58,7 +58,7 @@ class FetchRequest:
 
 def split_address(text: str) -> tuple[str, str] | None:
     """Split `[USER@]HOST:RUN` into the host and the run. Any other text gives None."""
-    if not (match := re.fullmatch(r"([^/]*):(\w+)", text)):
+    if not (match := re.fullmatch(r"([^/]*):([^:]+)", text)):
         return None
     host = re.sub(r"\[(.*)\]$", r"\1", match[1])  # an IPv6 address, as scp takes it
     # ssh itself may hand the name to a shell, in a ProxyCommand.

@@ -1,29 +1,31 @@
 """The page that compares runs: their settings, their metrics and their meshes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
+from rich.table import Table
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Container
 
 from meshwb.core.evaluation.budget import Budget
 from meshwb.workbench.render.captions import run_titles
-from meshwb.workbench.reports.summary import diff_settings, summarise
+from meshwb.workbench.reports.summary import Summary, diff_settings, summarise
 from meshwb.workbench.tui.cells import STATE_SYMBOLS, chamfer_cell, state_cell
 from meshwb.workbench.tui.scenes import Shading, heat_scene, read_pair, with_clean
 from meshwb.workbench.tui.screens.dialogs import copy_command
 from meshwb.workbench.tui.screens.page import Page
 from meshwb.workbench.tui.screens.viewer import ViewTarget
 from meshwb.workbench.tui.session import ReportTopic
-from meshwb.workbench.tui.text import key_value_table
+from meshwb.workbench.tui.text import key_value_table, sections
 from meshwb.workbench.tui.widgets.mesh_view import MeshScene, MeshView
 from meshwb.workbench.tui.widgets.pane import Pane, TextPane
 from meshwb.workbench.tui.widgets.table import Cell, Column, Rows
 from meshwb.workbench.tui.widgets.table_pane import TablePane
-from meshwb.workbench.workspace.db.runs import Item, get_run, list_items
+from meshwb.workbench.workspace.db.runs import Item, Run, get_run, list_items
 
 if TYPE_CHECKING:
     from meshwb.workbench.tui.app import Workbench
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 MeshAcrossRuns = tuple[Item, ...]
 """The same mesh's item in each of the compared runs."""
 MAX_VALUE_LENGTH = 200
+MAX_NAME_WIDTH = 19
+MAIN_DISTORTIONS = {"chamfer": "CHAMFER", "l2": "L2", "bend": "BEND"}
 
 
 class ComparePage(Page):
@@ -41,7 +45,7 @@ class ComparePage(Page):
 
     def __init__(self, workbench: "Workbench") -> None:
         super().__init__(workbench)
-        self._metrics = TextPane("Settings that differ, and metrics", id="metrics")
+        self._metrics = TextPane("Metrics, and settings that differ", id="metrics")
         self._meshes: TablePane[MeshAcrossRuns] = TablePane(
             self.session.table("compare"), "Chamfer distance by shape", "main"
         )
@@ -63,9 +67,15 @@ class ComparePage(Page):
         """Choose the layout for the number of runs."""
         self.set_class(len(self.session.compared) > 2, "-many")
 
+    @property
+    def runs_to_report(self) -> Sequence[int]:
+        """The compared runs."""
+        return self.session.compared
+
     def _read(self, ids: tuple[int, ...]) -> tuple[RenderableType, Rows[MeshAcrossRuns]]:
         runs = [get_run(self.workspace, run) for run in ids]
-        summaries = [dict(summarise(self.workspace, run).rows()) for run in ids]
+        figures = [summarise(self.workspace, run) for run in ids]
+        summaries = [dict(each.rows()) for each in figures]
         titles = dict.fromkeys(title for summary in summaries for title in summary)
         differing = diff_settings(*runs)
         in_all = set.intersection(*(set(run.spec.flat()) for run in runs))
@@ -80,7 +90,7 @@ class ComparePage(Page):
 
         table = key_value_table(
             [
-                ("", *(Text(f"Run {run.id} · {run.title}", "key") for run in runs)),
+                ("", *(Text(f"Run {run.id} · {run.name or run.title}", "key") for run in runs)),
                 *(settings(True, "warn") if differing else [("Settings", *["same"] * len(runs))]),
                 *((title, *(summary.get(title, "-") for summary in summaries)) for title in titles),
                 *settings(False, "muted"),
@@ -98,7 +108,8 @@ class ComparePage(Page):
             for index, run in enumerate(ids)
         ]
         meshes = (tuple(by_name[name] for by_name in items_by_run) for name in names)
-        return table, Rows(columns, meshes, lambda items: items[0].name)
+        content = sections(("", _tabulate_main_metrics(runs, figures)), ("", table))
+        return content, Rows(columns, meshes, lambda items: items[0].name)
 
     def _show(self, found: tuple[RenderableType, Rows[MeshAcrossRuns]]) -> None:
         self._metrics.show(found[0])
@@ -128,6 +139,23 @@ class ComparePage(Page):
         """Copy the command that prints this comparison."""
         runs = self.session.compared
         copy_command(self.app, ReportTopic(runs).command("diff" if len(runs) == 2 else "report"))
+
+
+def _tabulate_main_metrics(runs: Sequence[Run], summaries: Sequence[Summary]) -> Table:
+    """Give each run one line, so that the numbers of all runs fit 80 columns without scrolling."""
+    table = Table(box=None, pad_edge=False, header_style="heading")
+    table.add_column("RUN", no_wrap=True, max_width=MAX_NAME_WIDTH)
+    for title in ("FOOLED", "SUCCESS", *MAIN_DISTORTIONS.values()):
+        table.add_column(title, justify="right", no_wrap=True)
+    for run, summary in zip(runs, summaries, strict=True):
+        medians = (summary.distortion.get(name) for name in MAIN_DISTORTIONS)
+        table.add_row(
+            Text.assemble((f"#{run.id} ", "key"), run.name or run.title),
+            f"{summary.fooled}/{summary.fooled + summary.not_fooled}",
+            Text(str(summary.success or "-")),
+            *(f"{median.value:.2g}" if median else "-" for median in medians),
+        )
+    return table
 
 
 def _outcome_cell(index: int, items: MeshAcrossRuns) -> Cell:

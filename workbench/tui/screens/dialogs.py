@@ -1,4 +1,4 @@
-"""Modal dialogs: a notice, a path prompt, a short form and a searchable list."""
+"""Modal dialogs: a notice, prompts, a short form and a searchable list."""
 
 import shlex
 from collections.abc import Callable, Mapping, Sequence
@@ -104,28 +104,43 @@ def copy_command(app: App[Any], command: str) -> None:
     app.push_screen(Notice("Command", sections(("", shown), ("", highlight_keys(hint)))))
 
 
-class PathPrompt(Dialog):
-    """A dialog that asks for a path, with completion."""
+class TextPrompt(Dialog):
+    """A dialog that asks for one line of text."""
+
+    BUTTONS: ClassVar[tuple[tuple[str, str, str], ...]] = (("enter", "accept", "accept"),)
 
     def __init__(
         self, title: str, hint: str, callback: Callable[[str], object], value: str = ""
     ) -> None:
-        super().__init__(("enter", "accept", "accept"), ("→", "complete", ""))
+        super().__init__(*self.BUTTONS)
         self._title = title
         self._callback = callback
         self._hint = RichCanvas()
         self._hint.show(highlight_keys(hint))
         self._entry = TextInput(value, submitted=self.action_accept)
-        self._entry.suggester = PathSuggester()
 
     def compose(self) -> ComposeResult:
         """Lay out the hint, the input and the footer."""
         yield Pane(self._hint, self._entry, self.keys, title=self._title)
 
     def action_accept(self) -> None:
+        """Hand the text to the callback."""
+        self.finish(partial(self._callback, self._entry.value.strip()))
+
+
+class PathPrompt(TextPrompt):
+    """A dialog that asks for a path, with completion."""
+
+    BUTTONS = (*TextPrompt.BUTTONS, ("→", "complete", ""))
+
+    def on_mount(self) -> None:
+        """Complete paths as they are typed."""
+        self._entry.suggester = PathSuggester()
+
+    def action_accept(self) -> None:
         """Hand the path to the callback, unless it is blank."""
-        if text := self._entry.value.strip():
-            self.finish(lambda: self._callback(text))
+        if self._entry.value.strip():
+            super().action_accept()
 
 
 def flag_field(

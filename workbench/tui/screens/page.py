@@ -1,6 +1,6 @@
 """The base class of all pages, with the actions for tables, meshes and panes."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, get_args
 
@@ -135,6 +135,11 @@ class Page(Screen[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """Disable most actions while a text input has the focus."""
         return action in self.WHILE_TYPING or not isinstance(self.focused, Input)
+
+    @property
+    def runs_to_report(self) -> Sequence[int]:
+        """The runs that the Report tab opens on from this page. With none, it keeps its topic."""
+        return ()
 
     @property
     def listing(self) -> TablePane[Any]:

@@ -1,16 +1,18 @@
 """The base class of the pages that show runs, with the actions on runs."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from meshwb.workbench.jobs import actions as queue
-from meshwb.workbench.planning.forms import Draft, clone
+from meshwb.workbench.planning.forms import RUN_NAME_HELP, Draft, clone
 from meshwb.workbench.specs.runs import Planned
-from meshwb.workbench.tui.screens.dialogs import copy_command
+from meshwb.workbench.tui.screens.dialogs import TextPrompt, copy_command
 from meshwb.workbench.tui.screens.page import Page
 from meshwb.workbench.tui.screens.viewer import ViewTarget
 from meshwb.workbench.tui.session import ReportTopic
 from meshwb.workbench.viewer.request import MAX_RUNS
 from meshwb.workbench.workspace.db.runs import Run
+from meshwb.workbench.workspace.run_selection import rename_runs
 from meshwb.workbench.workspace.store import Workspace
 
 NO_RUNS = "No runs yet.\nPress `n` to set up an attack, then `enter` to queue it."
@@ -34,6 +36,14 @@ class RunPage(Page):
     def mesh_name(self) -> str | None:
         """The mesh to show first on the result page and in the viewer."""
         return None
+
+    @property
+    def runs_to_report(self) -> Sequence[int]:
+        """The marked runs or the current one. That alone replaces no study, nor a report on it."""
+        ids = [run.id for run in self.runs if run.spec.gives_verdicts]
+        topic = self.session.topic
+        is_covered = topic.study or set(ids) <= set(topic.runs) or self.NAME == "cell"
+        return () if is_covered and not self.main.table.marked else ids
 
     def view_target(self) -> ViewTarget | None:
         """Return the run under the cursor, if it has results."""
@@ -117,6 +127,19 @@ class RunPage(Page):
         if runs := self.runs:
             question = f"Delete {describe_runs(runs)}, with all results? This cannot be undone."
             self.confirm("delete", question, self.for_each(runs, queue.delete))
+
+    def action_rename(self) -> None:
+        """Ask for a name for the chosen runs."""
+        if not (runs := self.runs):
+            return
+        ids = sorted(run.id for run in runs)
+
+        def rename(name: str) -> None:
+            self.workbench.run_task(partial(rename_runs, self.workspace, name, ids))
+
+        hint = f"{RUN_NAME_HELP} Leave it blank for none."
+        current = runs[0].name if len(runs) == 1 else ""
+        self.app.push_screen(TextPrompt(f"Name {describe_runs(runs)}", hint, rename, current))
 
     def action_export(self) -> None:
         """Export the run's meshes."""

@@ -72,7 +72,7 @@ class TabBar(Bar):
             label = Text(f" {number} {tab.title()} ", "tab" if tab == current else "none")
             if tab != current:
                 label.stylize("muted", 1, 2)
-            tabs.append((label, f"app.go('{tab}')"))
+            tabs.append((label, f"app.open_tab('{tab}')"))
         name = Text("" if session == DEFAULT_SESSION else f"{session}  ", "violet")
         status = _describe(worker)
         room = max(width - _total_width(tabs), 1)

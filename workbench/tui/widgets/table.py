@@ -37,6 +37,8 @@ class Cell(NamedTuple):
     style: str = "none"
     number: float | None = None
     """What to sort by in place of the text."""
+    short: str = ""
+    """What to show if the text does not fit."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Column(Generic[T]):
     """Whether the column holds numbers, which are right-aligned and never truncated."""
     optional: int = 0
     """When space runs out, columns with the highest number are dropped first. 0 always stays."""
+    shortens: int = 0
+    """Likewise, when the column is narrowed to its cells' `short` texts. With 0, it never is."""
     group: str = ""
     """A header that the column shares with its neighbours, in a `CellTable`."""
 
@@ -83,6 +87,11 @@ class Rows(Generic[T]):
             max(map(cell_len, {row.cells[index].text for row in self.rows}), default=0)
             for index in range(len(columns))
         ]
+        self.short_widths = {
+            index: max(map(_short_width, {row.cells[index] for row in self.rows}), default=0)
+            for index, column in enumerate(columns)
+            if column.shortens
+        }
         self.keys = {row.key for row in self.rows}
         self._sorted: dict[str | None, list[Row[T]]] = {}
 
@@ -97,6 +106,10 @@ class Rows(Generic[T]):
             rank = {cell: position for position, cell in enumerate(cells)}
             self._sorted[name] = sorted(self.rows, key=lambda row: rank[row.cells[index]])
         return self._sorted[name]
+
+
+def _short_width(cell: Cell) -> int:
+    return cell_len(cell.short or cell.text)
 
 
 def _sort_key(cell: Cell) -> tuple[bool, float, str, str]:
@@ -252,9 +265,9 @@ class RowTable(Canvas, Generic[T], can_focus=True):
     def _heading_lines(self, width: int) -> list[Line]:
         arrow = "▼" if self.state.descending else "▲"
         titles = tuple(
-            Cell(column.title.upper() + arrow, "key")
+            Cell(column.title.upper() + arrow, "key", short=arrow if column.shortens else "")
             if column.name == self.state.sort
-            else Cell(column.title.upper(), "heading")
+            else Cell(column.title.upper(), "heading", short=" " if column.shortens else "")
             for column in self.all.columns
         )
         return [self._line(titles, False, NO_STYLE, width)]
@@ -269,6 +282,8 @@ class RowTable(Canvas, Generic[T], can_focus=True):
         line = [Segment("● ", get_style("warn") + style) if marked else Segment("  ", style)]
         for column, index, column_width in self._spans:
             text = cells[index].text
+            if cells[index].short and cell_len(text) > column_width:
+                text = cells[index].short
             space = " " * (column_width - cell_len(text))
             if not space and cell_len(text) > column_width:
                 text = shorten(text, column_width)
@@ -301,9 +316,11 @@ class RowTable(Canvas, Generic[T], can_focus=True):
         def excess(widest: int) -> int:
             return sum(column_width + GAP for column_width in cut_to(widest).values()) - GAP - width
 
-        for index in sorted(widths, key=lambda index: -columns[index].optional):
+        for index in sorted(widths, key=lambda at: -(columns[at].optional or columns[at].shortens)):
             if columns[index].optional and excess(20) > 0:
                 del widths[index]
+            elif columns[index].shortens and excess(20) > 0:
+                widths[index] = self.all.short_widths[index]
         widest = next(
             (column_width for column_width in range(width, 1, -1) if excess(column_width) <= 0), 1
         )

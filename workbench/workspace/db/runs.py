@@ -14,6 +14,7 @@ from meshwb.core.protocol.judgement import Judgement, Outcome
 from meshwb.core.repair.config import UpAxis
 from meshwb.workbench.specs.base import JudgedSpec
 from meshwb.workbench.specs.runs import SPEC, Spec
+from meshwb.workbench.workspace.db.run_names import read_run_names
 from meshwb.workbench.workspace.results import read_result
 from meshwb.workbench.workspace.store import Workspace
 
@@ -69,6 +70,8 @@ class Run:
     failed: int
     seconds: float
     """Time spent on the finished items, summed over processes."""
+    name: str = ""
+    """What the user calls the run, if anything."""
 
     @property
     def state(self) -> RunState:
@@ -163,7 +166,11 @@ class Item:
 def _select_runs(workspace: Workspace, condition: str, *parameters: object) -> list[Run]:
     """Return the runs that meet an SQL condition, which may end in an ordering."""
     rows = workspace.db.read(f"SELECT * FROM runs WHERE {condition}", *parameters)
-    runs = [Run(**{**dict(row), "spec": SPEC.validate_json(row["spec"])}) for row in rows]
+    names = read_run_names(workspace) if rows else {}
+    runs = [
+        Run(**{**dict(row), "spec": SPEC.validate_json(row["spec"])}, name=names.get(row["id"], ""))
+        for row in rows
+    ]
     runs = [_complete_threat(workspace, run) for run in runs]
     if any(run.running for run in runs) and workspace.disk_full_flag.exists():
         return [replace(run, running=0) for run in runs]  # The worker had no space to record this.
@@ -205,14 +212,15 @@ def list_runs(workspace: Workspace) -> list[Run]:
 
 
 def get_run(workspace: Workspace, run: int | str) -> Run:
-    """Return the run with this id, or the newest for `last`, or raise `InputError`."""
+    """Return the run with this id, or the newest for `last`, or raise `InputError`.
+
+    What users type goes through `run_selection`, which also knows names and ranges.
+    """
     name = str(run).strip().casefold()
     if name == "last":
         found = _select_runs(workspace, f"{_LISTED} ORDER BY id DESC LIMIT 1")
-    elif isinstance(run, int) or (name.isascii() and name.isdecimal()):
-        found = _select_runs(workspace, "id = ?", name)
     else:
-        raise InputError(f"run {run}", "a run is named by its number, or as 'last'")
+        found = _select_runs(workspace, "id = ?", name)
     if not found:
         advice = "it has none yet" if name == "last" else "see `meshwb jobs`"
         raise InputError(f"run {run}", f"no such run in {workspace.root}; {advice}")
@@ -297,10 +305,14 @@ def list_runs_created_at(workspace: Workspace, created: float) -> list[Run]:
     return _select_runs(workspace, "created = ?", created)
 
 
-def list_judged_runs(workspace: Workspace, first: int = 0, last: int = 2**63 - 1) -> list[Run]:
-    """Return the attacks and evaluations with ids from `first` to `last`, oldest first."""
-    condition = f"{_HAS_VERDICTS} AND id BETWEEN ? AND ? ORDER BY id"
-    return _select_runs(workspace, condition, first, last)
+def list_runs_between(workspace: Workspace, first: int = 0, last: int = 2**63 - 1) -> list[Run]:
+    """Return the runs with ids from `first` to `last`, oldest first."""
+    return _select_runs(workspace, "id BETWEEN ? AND ? ORDER BY id", first, last)
+
+
+def list_judged_runs(workspace: Workspace) -> list[Run]:
+    """Return the attacks and evaluations, oldest first."""
+    return _select_runs(workspace, f"{_HAS_VERDICTS} ORDER BY id")
 
 
 def has_judged_runs(workspace: Workspace) -> bool:
