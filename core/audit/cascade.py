@@ -18,12 +18,13 @@ from functools import partial
 from meshwb.core.attacks.enforcement import project_on_host, shrink_to_budget
 from meshwb.core.attacks.pgd.config import PgdSettings
 from meshwb.core.attacks.types import Proposal
+from meshwb.core.audit.corruptions import classify_corrupted
 from meshwb.core.audit.probe import OWN, STRAIGHT_THROUGH, probe_shape
 from meshwb.core.audit.shape import AuditedShape, Candidate, measure_margins
 from meshwb.core.audit.steps import Shapes, Step, Steps, allows_movement, list_attacks
 from meshwb.core.devices import diagnose_error
 from meshwb.core.errors import MeshwbError
-from meshwb.core.evaluation.audit_record import AuditRecord, Finding, WorstCase
+from meshwb.core.evaluation.audit_record import AuditRecord, CorruptionHits, Finding, WorstCase
 from meshwb.core.evaluation.budget import Budget
 from meshwb.core.evaluation.case import Case
 from meshwb.core.repair.resolve_intersections import resolve_intersections
@@ -67,6 +68,7 @@ def audit_cases(
     cases: Sequence[Case],
     budgets: Sequence[Budget],
     surrogates: Sequence[Victim] = (),
+    corruptions: bool = False,
 ) -> list[Proposal]:
     """Return each case's worst case within the largest budget, with its `AuditRecord`.
 
@@ -75,6 +77,7 @@ def audit_cases(
         cases: The shapes, with their labels and seeds, and no targets.
         budgets: In ascending order, so that each contains the one before.
         surrogates: Other classifiers with the victim's classes, for the black-box attacks.
+        corruptions: Whether to classify each shape under ModelNet-C's corruptions too.
     """
     forms = {OWN: victim}
     if restored := with_straight_through(victim):
@@ -84,10 +87,13 @@ def audit_cases(
     for budget in budgets:
         _Round(Steps(forms, surrogates), shapes, budget).run(is_last=budget is budgets[-1])
         history.append([shape.worst for shape in shapes])
-    return list(map(partial(_conclude, victim), shapes, zip(*history, strict=True)))
+    hits = classify_corrupted(victim, cases) if corruptions else [None] * len(cases)
+    return list(map(partial(_conclude, victim), shapes, zip(*history, strict=True), hits))
 
 
-def _conclude(victim: Victim, shape: AuditedShape, worst: Sequence[Candidate]) -> Proposal:
+def _conclude(
+    victim: Victim, shape: AuditedShape, worst: Sequence[Candidate], hits: CorruptionHits | None
+) -> Proposal:
     """Measure the smaller budgets' worst cases on fresh draws, and attach the record."""
     accuracies: dict[int, float | None] = {id(shape.worst): None}
     for candidate in worst:
@@ -102,6 +108,7 @@ def _conclude(victim: Victim, shape: AuditedShape, worst: Sequence[Candidate]) -
         worst_cases=tuple(WorstCase(attack=c.attack, accuracy=accuracies[id(c)]) for c in worst),
         findings=tuple(sorted(shape.findings)),
         failure=shape.failure if shape.survives else None,
+        corruptions=hits,
     )
     return replace(shape.worst.proposal, queries=shape.calls.total, audit=record)
 

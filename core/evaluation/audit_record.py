@@ -19,6 +19,8 @@ Finding = Literal[
     "black-box wins",
 ]
 """A sign that white-box attacks alone would overstate the victim's robustness."""
+CorruptionHits = dict[str, tuple[bool, ...]]
+"""For each corruption and each of its levels, whether the victim gave the shape's label."""
 
 
 class WorstCase(BaseModel):
@@ -44,3 +46,5 @@ class AuditRecord(BaseModel):
     findings: tuple[Finding, ...] = ()
     failure: str | None = None
     """Why the shape could not be attacked properly. It then never counts as robust."""
+    corruptions: CorruptionHits | None = None
+    """None unless the audit was asked for them."""

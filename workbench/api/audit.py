@@ -52,6 +52,7 @@ def audit(
     label: ClassNames = None,
     defense: DefenseLike | None = None,
     surrogate: VictimLike | Sequence[VictimLike] | None = None,
+    corruptions: bool = False,
     seed: int = 0,
     device: str = "auto",
     **settings: Any,
@@ -63,6 +64,7 @@ def audit(
         victim: A model's name or path, or what `module_victim` and its relatives return.
         label: The true class, or one for each shape. By default, the victim's clean prediction.
         surrogate: The models for the black-box attacks. By default, the other shipped ones.
+        corruptions: Whether to measure accuracy under ModelNet-C's corruptions too, and `mce`.
         settings: The budget, such as `linf=0.02`, and others of `meshwb audit --set`. A list such
             as `linf=[0.01, 0.02]` gives a curve, and no budget gives the standard ones.
     """
@@ -70,6 +72,7 @@ def audit(
         catalog, names = name_objects(victim, defense=defense)
         catalog, surrogate_names, own_surrogates = name_surrogates(catalog, surrogate)
         arguments = {**names, "surrogate": surrogate_names, "seed": seed, "device": str(device)}
+        arguments["corruptions"] = corruptions
         spec: AuditSpec = resolve_call("audit", catalog, arguments, settings, other_names=["label"])
         loader = VictimLoader.from_call(catalog, spec.victim, victim)
         devices = loader.list_devices(spec.device)
@@ -88,8 +91,13 @@ def audit(
         def audit_on(device: str) -> None:
             pipeline = loader.load_pipeline(spec, defense, device)
             surrogates = load_surrogates(spec, own_surrogates, pipeline.base.device)
-            budgets = spec.budgets.expand()
-            run = partial(audit_cases, pipeline.defended, budgets=budgets, surrogates=surrogates)
+            run = partial(
+                audit_cases,
+                pipeline.defended,
+                budgets=spec.budgets.expand(),
+                surrogates=surrogates,
+                corruptions=spec.corruptions,
+            )
             remaining = {i: each.case for i, each in enumerate(cases) if i not in proposals}
             proposals.update(attack_in_batches(run, remaining, pipeline.base, batches=True))
 

@@ -26,5 +26,6 @@ def print_audit(summary: AuditSummary) -> None:
             out.print(plain(table.title), style="bold")
         print_table(titles, rows)
     print()
-    for note in curve.notes:
+    # The headline has already given what is flagged.
+    for note in (note for table in (curve, *others) for note in table.notes if not note.is_flag):
         out.print(plain(note.text), style="dim")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from meshwb.core.audit.config import AUDIT, AuditBudgets
 from meshwb.core.protocol.threat_model import ThreatModel
 from meshwb.core.repair.config import PrepareSettings
+from meshwb.core.victims.config import NEEDS_POINTS, check_requirements
 from meshwb.workbench.planning.catalog import Catalog
 from meshwb.workbench.planning.checker import Checker
 from meshwb.workbench.planning.surrogates import bind_surrogates
@@ -39,6 +40,10 @@ def resolve_audit(checker: Checker, values: Values) -> AuditSpec | None:
         return None
 
     spec = checker.resolve_conditions(spec, values, victim.card)
+    if spec.corruptions:
+        with checker.blame("corruptions"):
+            card = victim.card
+            check_requirements(card.name, card.capabilities, "a corruption", NEEDS_POINTS)
     knowledge = "black-box" if victim.card.is_black_box else "white-box"
     threat = ThreatModel.from_attack(AUDIT, knowledge, None, spec.conditions, victim.digest)
     spec = spec.revise(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import SerializeAsAny, field_validator
+from pydantic import Field, SerializeAsAny, field_validator
 
 from meshwb.core.audit.config import (
     AUDIT,
@@ -40,6 +40,9 @@ class AuditSpec(AttackSpec):
     """The limits that the user set."""
     budget: Annotated[Budget, DERIVED] = NO_BUDGET
     """The largest budget, which every saved shape keeps."""
+    corruptions: Annotated[bool, Usage(flag=True, basic=True, affects_speed=True)] = Field(
+        default=False, description="Also measure accuracy under ModelNet-C's corruptions, and mCE."
+    )
 
     @field_validator("budgets", mode="before")
     @classmethod
@@ -52,7 +55,8 @@ class AuditSpec(AttackSpec):
         inherited = AttackSpec.common_fields()
         limits = describe_fields(AuditBudgets)
         names = {*_SHARED, *limits, *describe_fields(PrepareSettings)}
-        return {name: limits.get(name, field) for name, field in inherited.items() if name in names}
+        shared = {name: limits.get(name, each) for name, each in inherited.items() if name in names}
+        return shared | {"corruptions": describe_fields(cls)["corruptions"]}
 
     @staticmethod
     def standard_fields() -> Fields:

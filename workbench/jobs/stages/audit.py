@@ -28,8 +28,9 @@ def attack(
     victim = context.load_pipeline().defended
     surrogates = attack_stages.load_surrogates(context)
     cases = [pending.attack_case.case for pending in batch]
+    budgets = context.spec.budgets.expand()
     with keeping_answers(context.workspace, items[0]):
-        proposals = audit_cases(victim, cases, context.spec.budgets.expand(), surrogates)
+        proposals = audit_cases(victim, cases, budgets, surrogates, context.spec.corruptions)
     seconds = (time.monotonic() - began) / len(items)
     return [
         NextStage("judge", attack_stages.with_proposal(context, pending, proposal, seconds))

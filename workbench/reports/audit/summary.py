@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from meshwb.core.audit.config import AuditPlan
 from meshwb.core.evaluation.audit_record import CLEAN
 from meshwb.core.evaluation.budget import Budget
 from meshwb.core.evaluation.statistics import Interval, mean_interval
 from meshwb.core.names import join_first_names
+from meshwb.workbench.reports.audit.corruptions import CorruptionSummary, summarise_corruptions
 from meshwb.workbench.reports.audit.warnings import list_audit_warnings
 from meshwb.workbench.reports.metrics import METRICS, mean_per_shape
 from meshwb.workbench.reports.records import Record, read_records
@@ -73,7 +74,15 @@ class AuditSummary(BaseModel):
     worst_shapes: list[WorstShape]
     calls: float
     """The mean number of calls to the victim for a shape, with all checks and verdicts."""
+    corruptions: CorruptionSummary | None
+    """None unless the audit was asked for them. Their calls are not among `calls`."""
     warnings: list[str]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def mce(self) -> float | None:
+        """The mean corruption error, if there is one. `corruptions.caveat` qualifies it."""
+        return self.corruptions.mce if self.corruptions else None
 
 
 def summarise_audit_run(workspace: Workspace, run: Run) -> AuditSummary:
@@ -103,6 +112,7 @@ def summarise_audit(plan: AuditPlan, records: Sequence[Record]) -> AuditSummary:
         found_by=_credit_attacks(counted),
         worst_shapes=find_worst_shapes(counted, budgets),
         calls=fmean(calls) if calls else 0.0,
+        corruptions=summarise_corruptions(counted),
         warnings=[*list_audit_warnings(records), *_describe_coverage(records, ended, counted)],
     )
 

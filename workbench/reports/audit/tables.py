@@ -1,6 +1,10 @@
 """The tables of an audit's page, which the terminal, the TUI and every report format show."""
 
+from dataclasses import replace
+
 from meshwb.core.evaluation.budget import Budget
+from meshwb.core.transforms.config import CORRUPTION_LEVELS
+from meshwb.workbench.reports.audit.corruptions import MCE_MEANING, CorruptionSummary
 from meshwb.workbench.reports.audit.summary import AuditSummary
 from meshwb.workbench.reports.metrics import METRICS, Estimate, Metric
 from meshwb.workbench.reports.series import Group
@@ -18,6 +22,8 @@ _CLEAN = METRICS["clean_accuracy"]
 _ROBUST = METRICS["accuracy"]
 _LOST = Metric("share_lost", "Share of all shapes", "", lambda record: None)
 _CHAMFER = METRICS["chamfer"]
+_CORRUPTED = Metric("corrupted_accuracy", "Accuracy", "", lambda record: None)
+_CE = Metric("ce", "CE", "", lambda record: None, is_share=False)
 
 
 def format_budget(limits: dict[str, float]) -> str:
@@ -26,16 +32,20 @@ def format_budget(limits: dict[str, float]) -> str:
 
 
 def format_headline(summary: AuditSummary) -> str:
-    """Return the sentence with the robust accuracy, its interval and its budget."""
+    """Return the sentence with the robust accuracy, its interval and budget, and any mCE."""
     if summary.interval is None:
         return "No shape has been audited yet."
     low, high = summary.interval
     budget = format_budget(summary.curve[-1].budget)
     shapes = f"{summary.shapes:,} {'shape' if summary.shapes == 1 else 'shapes'}"
-    return (
+    headline = (
         f"Robust accuracy {summary.robust_accuracy:.1%} [{100 * low:.0f}, {100 * high:.0f}] at "
         f"{budget}, from {summary.clean_accuracy:.1%} clean, on {shapes}."
     )
+    if not (corruptions := summary.corruptions):
+        return headline
+    mce = corruptions.mce is not None and f"mCE {corruptions.mce:.2f}."
+    return " ".join(filter(None, [headline, mce, corruptions.caveat]))
 
 
 def make_tables(summary: AuditSummary, group: Group = ()) -> list[Table]:
@@ -98,4 +108,31 @@ def make_tables(summary: AuditSummary, group: Group = ()) -> list[Table]:
         Table("Worst shapes", ("Shape",), worst_columns, tuple(worst)),
     ]
     first = Table("Robust accuracy", ("Budget",), (column(_ROBUST),), tuple(curve), (method,))
+    if summary.corruptions:
+        others.insert(0, _make_corruption_table(summary.corruptions, summary.shapes, group))
     return [first, *(table for table in others if table.rows)]
+
+
+def _make_corruption_table(summary: CorruptionSummary, shapes: int, group: Group) -> Table:
+    columns = [
+        Column("", _CORRUPTED.heading, _CORRUPTED),
+        *(Column("", f"Level {level}", _level_metric(level)) for level in CORRUPTION_LEVELS),
+        *([] if summary.mce is None else [Column("", _CE.heading, _CE)]),
+    ]
+    metrics = [column.metric for column in columns if column.metric]
+    rows = []
+    for name, each in summary.by_corruption.items():
+        values = [*each.levels, *([] if each.ce is None else [each.ce])]
+        estimates = [Estimate(each.accuracy, each.interval, shapes)]
+        estimates += [Estimate(value, None, shapes) for value in values]
+        rows.append(Row((name,), tuple(measured_cells(group, metrics, estimates))))
+    notes = [Note(summary.caveat, is_flag=True)] if summary.caveat else []
+    if summary.mce is not None:
+        mce = measured_cells(group, [_CE], [Estimate(summary.mce, summary.mce_interval, shapes)])
+        rows.append(Row(("mCE",), (*[Cell()] * (len(columns) - 1), *mce)))
+        notes.append(Note(MCE_MEANING))
+    return Table("Corruptions", ("Corruption",), tuple(columns), tuple(rows), tuple(notes))
+
+
+def _level_metric(level: int) -> Metric:
+    return replace(_CORRUPTED, name=f"{_CORRUPTED.name}_{level}")
