@@ -25,12 +25,13 @@ from meshwb.workbench.cli.report import (
     FiguresOption,
     FormatOption,
     OutOption,
+    Outputs,
+    PaperOption,
     QuickOption,
     output_reports,
 )
 from meshwb.workbench.jobs.awaited import mark_awaited, mark_reported
 from meshwb.workbench.planning.estimate import format_duration
-from meshwb.workbench.reports.saving import check_destinations, resolve_destination
 from meshwb.workbench.studies.catalogue import copy_study, find_studies, list_shipped
 from meshwb.workbench.studies.run import (
     StudyPlan,
@@ -65,6 +66,7 @@ def study(
     form: FormatOption = None,
     file: OutOption = None,
     figures: FiguresOption = None,
+    paper: PaperOption = None,
     detach: DetachOption = False,
     overwrite: OverwriteOption = False,
     workspace: WorkspaceOption = None,
@@ -82,15 +84,14 @@ def study(
         else:
             print_table(None, ([path] for path in copies))
         return
-    if detach and (file or form or figures):
+    if detach and (file or form or figures or paper):
         raise InputError("--detach", "returns before there is a report: `meshwb report` makes it")
     store = open_workspace(ctx, workspace)
-    target = resolve_destination(file, form) if file else None
-    check_destinations(target and target[0], figures, overwrite)
+    outputs = Outputs(file, form, figures, paper, as_json, overwrite)
+    outputs.check()
     plans = plan_studies(store, studies, device)
     steps = [step for plan in plans for step in plan.steps]
-    report_on_stdout = form and not file
-    if not as_json and (only_plan or not report_on_stdout):
+    if not as_json and (only_plan or not outputs.prints_document):
         _print_plans(plans, everything=only_plan)
     say(describe_size(steps))
     document: dict[str, Any] = {"studies": [_plan_document(plan) for plan in plans]}
@@ -104,7 +105,7 @@ def study(
     whole = True
     if not (only_plan or detach):
         reports = report_on_studies(store, studies)
-        output_reports(store, reports, target, form, figures, as_json, overwrite)
+        output_reports(store, reports, outputs)
         whole = all(each.whole for each in reports)
         for run in runs:
             mark_reported(store, run)

@@ -48,6 +48,8 @@ class Layout(BaseModel):
     source: str = ""
     quoted: tuple[Texts, ...] = ()
     """Published values: a header of factors and metrics, followed by rows."""
+    not_comparable: dict[str, str] = {}
+    """For a metric whose published values measure something else than ours, the reason."""
 
     def takes(self, factors: Factors) -> bool:
         """Return whether these factors pass the `where` filter."""

@@ -116,6 +116,17 @@ def _unconditioned_accuracy(record: Record) -> float | None:
     return _clean_accuracy(record)
 
 
+DISTORTIONS = {
+    name: Metric(
+        name,
+        str(field.title),
+        str(field.description),
+        _if_attacked(attrgetter(f"distortion.{name}")),
+        is_share=False,
+    )
+    for name, field in Distortion.model_fields.items()
+}
+"""The median of each field of `Distortion`. In `METRICS`, `new_crossings` is a share instead."""
 _METRICS = [
     Metric(
         "success",
@@ -168,16 +179,7 @@ _METRICS = [
         "The share of meshes to which the attack added self-intersections.",
         _if_attacked(lambda v: v.distortion.adds_crossings),
     ),
-    *(
-        Metric(
-            name,
-            str(field.title),
-            str(field.description),
-            _if_attacked(attrgetter(f"distortion.{name}")),
-            is_share=False,
-        )
-        for name, field in Distortion.model_fields.items()
-    ),
+    *(metric for name, metric in DISTORTIONS.items() if name != "new_crossings"),
     Metric(
         "queries",
         "Queries",

@@ -10,6 +10,7 @@ from meshwb.core.evaluation.verdict import NOT_APPLICABLE, Distortion
 from meshwb.core.protocol.threat_model import ThreatModel
 from meshwb.workbench.reports.audit.warnings import list_audit_warnings
 from meshwb.workbench.reports.metrics import (
+    DISTORTIONS,
     METRICS,
     Estimate,
     PreparationCounts,
@@ -208,8 +209,7 @@ def _count(records: Sequence[Record], name: str) -> int:
 
 
 def _medians(records: Sequence[Record]) -> Iterator[tuple[str, Median]]:
-    for name in Distortion.model_fields:
-        metric = METRICS[name]
+    for name, metric in DISTORTIONS.items():
         if found := metric.estimate(metric.per_shape(records)):
             yield name, Median(value=found.value, interval=found.interval)
 

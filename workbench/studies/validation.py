@@ -77,6 +77,7 @@ def _check_quoted(layout: Layout, factors: Sequence[str]) -> Mistakes:
     yield from _check_names(
         "quoted", "factor or shown metric", heading, [*factors, *layout.metrics]
     )
+    yield from _check_names("not_comparable", "quoted metric", [*layout.not_comparable], heading)
     for number, row in enumerate(rows, 2):
         if len(row) != len(heading):
             yield "quoted", f"row {number} has {len(row)} values, and the first has {len(heading)}"

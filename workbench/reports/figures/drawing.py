@@ -3,7 +3,8 @@
 import io
 import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -13,22 +14,33 @@ from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.colors import ListedColormap, Normalize, is_color_like, to_rgb
 from matplotlib.figure import Figure as Canvas
 from matplotlib.text import Text
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from meshwb.workbench.render.colormaps import apply_colormap
+from meshwb.core.errors import InputError
+from meshwb.core.names import suggest_name
+from meshwb.workbench.render.colormaps import NO_MAP, apply_colormap
 from meshwb.workbench.reports.figures.figure_data import Curve, Figure, Gallery, Plot
-from meshwb.workbench.reports.figures.mesh_gallery import render_gallery
+from meshwb.workbench.reports.figures.mesh_gallery import Colormap, render_gallery
+from meshwb.workbench.reports.figures.style import (
+    COLUMN_WIDTH,
+    DEFAULT_STYLE,
+    TEXT_WIDTH,
+    FigureStyle,
+)
 from meshwb.workbench.reports.formats.text import printable
 from meshwb.workbench.reports.tables.table_data import QUOTED, Table
 
-WIDTH = 7.0
-"""In inches: the text width of a two-column paper."""
+PAGE_WIDTH = 7.0
+"""In inches: the width of a figure with its caption drawn in."""
+MIN_PANEL_WIDTH = 1.6
+MIN_PICTURE_WIDTH = 0.75
+LETTERS_PER_INCH = 14
 FONT = "DejaVu Sans"
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
-"""Okabe and Ito's colour-blind-safe palette. Dashes tell the lines apart in grey print."""
+LUMA = (0.299, 0.587, 0.114)
+"""How much red, green and blue add to a colour's brightness."""
 DASHES = ("-", "--", "-.")
 STYLE: dict[Any, Any] = {
     "font.family": FONT,
@@ -41,21 +53,60 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "text.usetex": False,
 }
+BARE_STYLE: dict[Any, Any] = {
+    "font.family": "STIXGeneral",  # It matches Times, and comes with matplotlib.
+    "font.size": 8.5,
+    "axes.titlesize": 8.5,
+    "axes.linewidth": 0.6,
+    "figure.constrained_layout.h_pad": 0.02,
+    "figure.constrained_layout.w_pad": 0.02,
+}
 
 
-def render(figure: Figure, formats: Sequence[str], dpi: int) -> list[bytes]:
+def check_colours(style: FigureStyle) -> None:
+    """Raise `InputError` if matplotlib does not know one of the style's colours."""
+    for colour in style.colours:
+        if not is_color_like(colour):
+            raise InputError("--colors", f"'{colour}' is no colour: give a name or #RRGGBB")
+    if (name := style.colormap) and name not in matplotlib.colormaps and not is_color_like(name):
+        hint = suggest_name(name, list(matplotlib.colormaps))
+        raise InputError("--colormap", f"'{name}' is no colormap or colour; {hint}")
+
+
+def measure_width(figure: Figure, style: FigureStyle) -> float:
+    """Return the width in inches at which the figure is drawn."""
+    content = figure.content
+    if isinstance(content, Table):
+        needed = 1.2 + 0.6 * len(content.columns)
+        page = max(PAGE_WIDTH, 3 + 1.1 * len(content.columns))
+    elif isinstance(content, Gallery):
+        needed = MIN_PICTURE_WIDTH * max(len(content.columns) + 1, len(content.folders))
+        page = min(PAGE_WIDTH, max(4.5, 1.7 * (len(content.columns) + 1)))
+    else:
+        needed = COLUMN_WIDTH * len(content)
+        page = PAGE_WIDTH if len(content) > 1 else 5.0
+    bare = COLUMN_WIDTH if needed <= COLUMN_WIDTH else TEXT_WIDTH
+    return style.width or (bare if style.is_bare else page)
+
+
+def render(
+    figure: Figure, formats: Sequence[str], dpi: int, style: FigureStyle = DEFAULT_STYLE
+) -> list[bytes]:
     """Draw the figure, and return its file contents in each format, such as `pdf` and `png`."""
-    with matplotlib.rc_context(STYLE):
+    with matplotlib.rc_context(STYLE | (BARE_STYLE if style.is_bare else {})):
         canvas = Canvas(layout="constrained")
+        canvas.set_figwidth(measure_width(figure, style))
         if isinstance(figure.content, Table):
-            _draw_matrix(canvas, figure.content)
+            _draw_matrix(canvas, figure.content, style)
         elif isinstance(figure.content, Gallery):
-            _draw_gallery(canvas, figure.content, dpi)
+            _draw_gallery(canvas, figure.content, dpi, style)
         else:
-            _draw_plots(canvas, figure.content)
-        _draw_caption(canvas, figure)
+            _draw_plots(canvas, figure.content, style)
+        if not style.is_bare:
+            _draw_caption(canvas, figure)
         for text in canvas.findobj(Text):
             _make_literal(text)
+            text.set_linespacing(1.2)
         files = [io.BytesIO() for _ in formats]
         for file, form in zip(files, formats, strict=True):
             undated = {"CreationDate": None} if form == "pdf" else {}
@@ -76,18 +127,21 @@ def _wrap(text: str, width: int) -> str:
     return "\n".join(textwrap.wrap(printable(text), width, max_lines=4))
 
 
-def _draw_plots(canvas: Canvas, plots: Sequence[Plot]) -> None:
-    across = min(len(plots), 2 if len(plots) == 4 else 3)
+def _draw_plots(canvas: Canvas, plots: Sequence[Plot], style: FigureStyle) -> None:
+    width = canvas.get_figwidth()
+    across = min(len(plots), 2 if len(plots) == 4 else 3, max(1, int(width / MIN_PANEL_WIDTH)))
     down = math.ceil(len(plots) / across)
     handles: dict[str, Artist] = {}
     for place, plot in enumerate(plots):
         axes = canvas.add_subplot(down, across, place + 1)
         for curve in plot.curves:
-            line = _draw_curve(axes, plot, curve)
+            line = _draw_curve(axes, plot, curve, style.colours)
             handles.setdefault(f"{curve.label}, {QUOTED}" if curve.quoted else curve.label, line)
         counts = sorted(curve.meshes for curve in plot.curves if not curve.quoted)
         span = " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))
-        title = [_wrap(plot.title, 96 // across), span and f"n={span}"]
+        title = [_wrap(plot.title, int(width * LETTERS_PER_INCH / across))]
+        if span and not style.is_bare:
+            title.append(f"n={span}")
         axes.set(title="\n".join(filter(None, title)), xlabel=plot.x_title)
         axes.set(ylabel=_wrap(plot.metric.heading, 28), xscale="log" if plot.log_x else "linear")
         axes.set_ylim(*((-3, 103) if plot.metric.is_share else (0, None)))
@@ -96,14 +150,20 @@ def _draw_plots(canvas: Canvas, plots: Sequence[Plot]) -> None:
             _share_log_axis(axes, plots)
         if plot.ticks:
             axes.set_xticks(range(len(plot.ticks)), plot.ticks)
-    width = WIDTH if across > 1 else 5.0
-    columns = max(1, min(len(handles), int(width * 14) // (max(map(len, handles)) + 9)))
-    canvas.set_size_inches(
-        width, (2.2 if across > 1 else 2.8) * down + 0.18 * (len(handles) / columns + 1)
-    )
-    labels = [_wrap(label, 70) for label in handles]
+    letters = int(width * LETTERS_PER_INCH)
+    columns = max(1, min(len(handles), letters // (max(map(len, handles)) + 4)))
+    labels = [_wrap(label, letters) for label in handles]
+    lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
+    panel_height = min(2.8, max(1.75, 0.58 * width / across))
+    canvas.set_figheight(panel_height * down + 0.18 * (lines + 1))
     canvas.legend(
-        handles.values(), labels, loc="outside lower center", ncols=columns, frameon=False
+        handles.values(),
+        labels,
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        columnspacing=1.2,
+        handletextpad=0.5,
     )
 
 
@@ -119,10 +179,10 @@ def _share_log_axis(axes: Axes, plots: Sequence[Plot]) -> None:
     axes.xaxis.set_minor_formatter("")
 
 
-def _draw_curve(axes: Axes, plot: Plot, curve: Curve) -> Artist:
+def _draw_curve(axes: Axes, plot: Plot, curve: Curve, colours: Sequence[str]) -> Artist:
     style = curve.style
     unit = 100 if plot.metric.is_share else 1
-    colour = COLOURS[style % len(COLOURS)]
+    colour = colours[style % len(colours)]
     x = curve.x + (0.03 * (style % 5) if plot.ticks else 0)  # so that bars do not hide each other
     if curve.band is not None and plot.ticks:
         axes.vlines(x, *(unit * curve.band), color=colour, alpha=0.45, linewidth=1)
@@ -142,63 +202,107 @@ def _draw_curve(axes: Axes, plot: Plot, curve: Curve) -> Artist:
     return line
 
 
-def _draw_matrix(canvas: Canvas, table: Table) -> None:
+def _draw_matrix(canvas: Canvas, table: Table, style: FigureStyle) -> None:
     rows = table.rows
     values = np.array([[c.estimate.value if c.estimate else np.nan for c in r.cells] for r in rows])
     metric = table.columns[0].metric
     assert metric
     top = 100 if metric.is_share else np.nanmax(values, initial=1e-9)
     values *= 100 if metric.is_share else 1
-    canvas.set_size_inches(max(WIDTH, 3 + 1.1 * len(table.columns)), 0.9 + 0.36 * len(rows))
+    canvas.set_figheight(0.9 + (0.25 if style.is_bare else 0.36) * len(rows))
+    letters = canvas.get_figwidth() * LETTERS_PER_INCH
     axes = canvas.add_subplot()
-    image = axes.imshow(values, "Blues", vmin=0, vmax=top, aspect="auto")
+    colormap = matplotlib.colormaps.get(style.colormap or "", matplotlib.colormaps["Blues"])
+    image = axes.imshow(values, colormap, vmin=0, vmax=top, aspect="auto")
     for down, row in enumerate(rows):
         for across, cell in enumerate(row.cells):
             lines = [cell.text + (" (flagged)" if cell.flagged else ""), cell.detail]
+            if style.is_bare:
+                lines = [cell.text + ("*" if cell.flagged else "")]
+            is_dark = cell.estimate and np.dot(colormap(values[down, across] / top)[:3], LUMA) < 0.5
             axes.text(
                 across,
                 down,
                 "\n".join(filter(None, lines)),
-                color="white" if values[down, across] > 0.6 * top else "black",
+                color="white" if is_dark else "black",
                 style="italic" if row.kind == "quoted" else "normal",
                 ha="center",
                 va="center",
-                size=7,
+                size="small",
             )
-    headings = [_wrap(column.group, 21) for column in table.columns]
-    axes.set_xticks(range(len(headings)), headings, size=7)
-    labels = [_wrap(row.labels[0], 40) for row in rows]
-    axes.set_yticks(range(len(rows)), labels, size=7)
+    headings = [
+        _wrap(column.group, max(11, int(0.7 * letters / len(table.columns))))
+        for column in table.columns
+    ]
+    axes.set_xticks(range(len(headings)), headings, size="small")
+    labels = [_wrap(row.labels[0], int(0.4 * letters)) for row in rows]
+    axes.set_yticks(range(len(rows)), labels, size="small")
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     axes.spines[:].set_visible(False)
     canvas.colorbar(image, label=metric.heading, aspect=30)
 
 
-def _draw_gallery(canvas: Canvas, gallery: Gallery, dpi: int) -> None:
-    """Draw all pictures in one `Axes`, each one unit wide, since many axes are slow to lay out."""
-    across = len(gallery.columns) + 1
-    side = min(1.7, WIDTH / across)
-    rows, scale = render_gallery(gallery, round(side * dpi))
-    pitch = 1 + 0.34 / side
-    heading = 0.3 / side
-    canvas.set_size_inches(max(side * across, 4.5), side * (pitch * len(rows) + heading) + 0.5)
+def _draw_gallery(canvas: Canvas, gallery: Gallery, dpi: int, style: FigureStyle) -> None:
+    """Draw all pictures in one `Axes`, each one unit wide, since many axes are slow to lay out.
+
+    Shapes are rows, unless the figure is bare and is lower with shapes as columns.
+    """
+    titles = ["Clean" if style.is_bare else "clean", *gallery.columns]
+    is_transposed = style.is_bare and len(gallery.folders) > len(titles)
+    across = len(gallery.folders) if is_transposed else len(titles)
+    margin = 0.3 if is_transposed else 0
+    side = (canvas.get_figwidth() - margin) / across
+    colormap = _choose_colormap(style.colormap)
+    if style.colormap and style.colormap not in matplotlib.colormaps:
+        style = replace(style, heat_map=NO_MAP)
+    rows, scale = render_gallery(gallery, round(side * dpi), style, colormap)
+    if is_transposed:
+        rows = [list(row) for row in zip(*rows, strict=True)]
+    titles = [_wrap(title, int(side * 16)) for title in titles]
+    captions = [
+        ["\n".join(_wrap(line, int(side * 19)) for line in words) for _, words in row]
+        for row in rows
+    ]
+    pitch = 1 + _measure_text(text for row in captions for text in row) / side
+    heading = 0 if is_transposed else _measure_text(titles) / side
+    canvas.set_figheight(side * (pitch * len(rows) + heading) + (0.5 if scale else 0.05))
     axes = canvas.add_subplot()
     for down, pictures in enumerate(rows):
         top = down * pitch
         strip = np.hstack([picture for picture, _ in pictures])
         axes.imshow(strip, extent=(0, across, top + 1, top))
-        for place, (_, words) in enumerate(pictures):
-            lines = "\n".join(_wrap(line, int(side * 20)) for line in words)
-            axes.text(place + 0.5, top + 1, lines, ha="center", va="top", size=6)
-    for place, title in enumerate(["clean", *gallery.columns]):
-        axes.text(place + 0.5, 0, _wrap(title, int(side * 16)), ha="center", va="bottom", size=7)
-    axes.set(xlim=(0, across), ylim=(pitch * len(rows), -heading), xticks=[], yticks=[])
+        for place, caption in enumerate(captions[down]):
+            axes.text(place + 0.5, top + 1, caption, ha="center", va="top", size="small")
+    for place, title in enumerate(titles):
+        if is_transposed:
+            axes.text(
+                0, place * pitch + 0.5, title, rotation=90, ha="right", va="center", ma="center"
+            )
+        else:
+            axes.text(place + 0.5, 0, title, ha="center", va="bottom")
+    axes.set(xlim=(-margin / side, across), ylim=(pitch * len(rows), -heading))
     axes.set_axis_off()
-    heat = ScalarMappable(
-        Normalize(0, scale.high), ListedColormap(apply_colormap(np.linspace(0, 1, 256)))
-    )
-    bar = canvas.colorbar(heat, ax=axes, location="bottom", shrink=0.5, extend="max", pad=0.01)
-    bar.set_label("Displacement, in shape radii")
+    if scale:
+        heat = ScalarMappable(
+            Normalize(scale.low, scale.high), ListedColormap(colormap(np.linspace(0, 1, 256)))
+        )
+        bar = canvas.colorbar(
+            heat, ax=axes, location="bottom", shrink=0.6, aspect=35, extend="max", pad=0.01
+        )
+        bar.set_label(f"{scale.heat_map.capitalize()} ({scale.meaning})")
+
+
+def _measure_text(texts: Iterable[str]) -> float:
+    """Return the height in inches of the text that has most lines."""
+    return 0.05 + 0.13 * max(text.count("\n") + 1 for text in texts)
+
+
+def _choose_colormap(name: str | None) -> Colormap:
+    """Return matplotlib's colormap of this name, one that is all of this colour, or meshwb's."""
+    if not name:
+        return apply_colormap
+    chosen = matplotlib.colormaps.get(name) or ListedColormap([to_rgb(name)])
+    return lambda heat: np.asarray(chosen(heat))[:, :3]
 
 
 def _make_literal(text: Text) -> None:
@@ -206,7 +310,9 @@ def _make_literal(text: Text) -> None:
     words = "\n".join(map(printable, text.get_text().split("\n")))
     fonts = {letter: _font_with(letter) for letter in words if not letter.isascii()}
     text.set_parse_math(False)
-    text.set_fontfamily(list(dict.fromkeys([FONT, *filter(None, fonts.values())])))
+    text.set_fontfamily(
+        list(dict.fromkeys([*text.get_fontfamily(), *filter(None, fonts.values())]))
+    )
     text.set_text("".join(c if fonts.get(c, FONT) else f"[U+{ord(c):04X}]" for c in words))
 
 

@@ -91,12 +91,12 @@ class Figure:
     content: Sequence[Plot] | Table | Gallery
 
 
-def make_figures(workspace: Workspace, report: Report) -> list[Figure]:
-    """Compute the report's figures, leaving out those that have nothing to show."""
+def make_figures(workspace: Workspace, report: Report, shapes: Sequence[str] = ()) -> list[Figure]:
+    """Compute the report's figures that have something to show. Galleries take `shapes`, if any."""
     figures = []
     styles: dict[str, int] = {}
     for layout, series in report.figures:
-        builder = _FigureBuilder(workspace, layout, series, styles)
+        builder = _FigureBuilder(workspace, layout, series, styles, shapes)
         make, caption = _KINDS[layout.kind]
         if content := make(builder):
             parts = [layout.note, caption, *builder.caveats()]
@@ -186,9 +186,11 @@ class _FigureBuilder:
         layout: FigureLayout,
         series: Sequence[Series],
         styles: dict[str, int],
+        shapes: Sequence[str],
     ) -> None:
         """`styles` numbers the lines by their labels, and is shared by a report's figures."""
         self._styles = styles
+        self._shapes = shapes
         self.workspace = workspace
         self.layout = layout
         self.series = series
@@ -202,8 +204,10 @@ class _FigureBuilder:
     def caveats(self) -> Iterator[str]:
         """Yield the sentences that the caption needs. Call this after making the content."""
         grid = self.grid
+        if self.layout.kind in _SELECTIONS and not self._shapes:
+            yield _SELECTIONS[self.layout.kind]
         if self._truncated:
-            yield "Not every run fits in the figure: report on fewer runs to see the others."
+            yield "Not every run fits in the figure."
         if any(
             text for group in grid.groups.values() for text in cell_warnings.describe_missing(group)
         ):
@@ -293,7 +297,13 @@ class _FigureBuilder:
     def worst(self) -> Gallery | None:
         """Show the first results of each series, which an audit's report has put in order."""
         records = list_records(self.series)[:GALLERY_MESHES]
-        folders = [[folder] for folder in map(self._folder, records) if folder.is_dir()]
+        chosen = [
+            self.workspace.result_folder(run.id, name)
+            for one in self.series
+            for run in one.runs
+            for name in self._shapes
+        ]
+        folders = [[folder] for folder in chosen or map(self._folder, records) if folder.is_dir()]
         return Gallery(["worst case"], folders) if folders else None
 
     def _sample_records(self, group: Group) -> list[Record]:
@@ -377,7 +387,8 @@ class _FigureBuilder:
             y = np.array([each.value for each in found.values()])
             yield Curve(label, x, y, band, min(each.meshes for each in found.values()))
         texts = [quoted_figure(self.layout, group, metric.name) for group in groups]
-        if quoted := {x: float(text.removesuffix("%")) for x, text in enumerate(texts) if text}:
+        quoted = {x: float(text.removesuffix("%")) for x, text in enumerate(texts) if text}
+        if quoted and metric.name not in self.layout.not_comparable:
             y = np.array(list(quoted.values())) / (100 if metric.is_share else 1)
             yield Curve(label, np.array(list(quoted), float), y)
 
@@ -406,15 +417,23 @@ class _FigureBuilder:
         if not (shown := list(columns.values())[:GALLERY_ATTACKS]):
             return None
         common = [r for mesh, r in shown[0].items() if all(mesh in other for other in shown)]
+        by_name = {record.name: record for record in common}
+        chosen = [by_name[name] for name in self._shapes if name in by_name]
         folders = [
             [self._folder(column[record.mesh]) for column in shown]
-            for record in _sample_evenly(common, GALLERY_MESHES)
+            for record in (chosen if self._shapes else _sample_evenly(common, GALLERY_MESHES))
         ]
         folders = [row for row in folders if all(folder.is_dir() for folder in row)]
         return Gallery(list(columns)[:GALLERY_ATTACKS], folders) if folders else None
 
 
 _BANDS = "Bands are 95% intervals over shapes."
+_PICTURES = "The pictures of a shape share one camera, and all share one colour scale."
+_SELECTIONS = {
+    "worst": "These shapes fell to the least distortion.",
+    "gallery": "The shapes are evenly spaced through the run, not chosen by outcome.",
+}
+"""How each kind of gallery picks its shapes, unless the user has."""
 _KINDS: dict[
     str, tuple[Callable[[_FigureBuilder], Sequence[Plot] | Table | Gallery | None], str]
 ] = {
@@ -450,12 +469,11 @@ _KINDS: dict[
     ),
     "worst": (
         _FigureBuilder.worst,
-        "These shapes fell to the least distortion. All share one camera and one colour scale.",
+        _PICTURES,
     ),
     "matrix": (_FigureBuilder.matrix, "Brackets hold 95% intervals over shapes."),
     "gallery": (
         _FigureBuilder.gallery,
-        "All pictures share one camera and one colour scale. The shapes are evenly spaced through "
-        "the run, not chosen by outcome. A rebuilt mesh shows its distance from the clean one.",
+        f"{_PICTURES} A rebuilt mesh shows its distance from the clean one.",
     ),
 }

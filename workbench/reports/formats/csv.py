@@ -2,9 +2,9 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from meshwb.workbench.reports.formats.text import printable
+from meshwb.workbench.reports.formats.text import cell_line, note_line, printable
 from meshwb.workbench.reports.report import Report
 from meshwb.workbench.reports.tables.table_data import Cell, Column, Row, Table
 
@@ -72,12 +72,22 @@ def report_rows(report: Report) -> Iterator[Line]:
 
 def document(reports: Sequence[Report]) -> str:
     """Return the reports as the text of one CSV file."""
+    lines = (line for report in reports for line in report_rows(report))
+    return _write_rows([FIELDS, *([line.get(name) for name in FIELDS] for line in lines)])
+
+
+def bare_table(table: Table) -> str:
+    """Return one table as CSV, with its rows, columns and footnotes as they are printed."""
+    heading = [*table.stubs, *(column.full_title for column in table.columns)]
+    rows = ([*row.labels, *map(cell_line, row.cells)] for row in table.rows)
+    return _write_rows([heading, *rows, *([note_line(note)] for note in table.notes)])
+
+
+def _write_rows(rows: Iterable[Sequence[object]]) -> str:
     file = io.StringIO()
     file.write("\ufeff")  # without this, Excel garbles other scripts
-    writer = csv.DictWriter(file, FIELDS)
-    writer.writeheader()
-    for line in (line for report in reports for line in report_rows(report)):
-        writer.writerow(
-            {k: escape_formula(v) if isinstance(v, str) else v for k, v in line.items()}
-        )
+    csv.writer(file).writerows(
+        [escape_formula(value) if isinstance(value, str) else value for value in row]
+        for row in rows
+    )
     return file.getvalue()

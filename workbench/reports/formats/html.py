@@ -19,9 +19,11 @@ def _escape(text: str) -> str:
     return escape(printable(text))
 
 
-def _cell(cell: Cell, anchor: str) -> str:
+def _cell(cell: Cell, anchor: str | None) -> str:
     value = _escape(cell.text)
-    if cell.estimate and (runs := cell.runs):
+    if cell.is_best:
+        value = f"<b>{value}</b>"
+    if anchor and cell.estimate and (runs := cell.runs):
         named = f"{'Runs' if len(runs) > 1 else 'Run'} {', '.join(map(str, runs))}"
         value = f'<a href="#{anchor}{runs[0]}" title="{named}">{value}</a>'
     marks = f"<sup>{cell.marks}</sup>" if cell.marks else ""
@@ -33,8 +35,18 @@ def _flag_attribute(flagged: bool) -> str:
     return ' class="flag"' if flagged else ""
 
 
+def bare_table(table: Table) -> str:
+    """Return one table and its footnotes as HTML, in ASCII so that any page can hold it."""
+    return "\n".join([*_grid(table, None), ""]).encode("ascii", "xmlcharrefreplace").decode()
+
+
 def _table(table: Table, anchor: str) -> Iterator[str]:
-    yield f'<h2>{_escape(table.title)}</h2>\n<div class="scroll"><table><thead>'
+    yield f"<h2>{_escape(table.title)}</h2>"
+    yield from _grid(table, anchor)
+
+
+def _grid(table: Table, anchor: str | None) -> Iterator[str]:
+    yield '<div class="scroll"><table><thead>'
     if groups := table.groups:
         yield "<tr>" + "<td></td>" * len(table.stubs)
         yield from (f'<th colspan="{count}">{_escape(name)}</th>' for name, count in groups)

@@ -2,11 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from meshwb.workbench.reports.formats.text import printable
 from meshwb.workbench.reports.report import Report
-from meshwb.workbench.reports.tables.table_data import Cell, Row, Table
+from meshwb.workbench.reports.tables.table_data import Cell, Note, Row, Table
 
 MAX_ROWS_PER_FLOAT = 18
 MAX_PENDING_FLOATS = 12
@@ -31,8 +31,16 @@ _ESCAPES = {
     "`": r"\`{}",
     "−": r"\ensuremath{-}",
     "³": r"\textsuperscript{3}",
+    "∞": r"\ensuremath{_\infty}",
+    "≤": r"\ensuremath{\leq}",
 }
 
+_FONT_MACROS = r"""% pdfLaTeX prints an unknown letter by its number. Other engines need a font.
+\ifdefined\Umathcode\def\meshwbLetter#1#2{}\def\meshwbTone{}\else
+  \def\meshwbTone{\fontencoding{T1}\selectfont}
+  \def\meshwbLetter#1#2{\ifcsname u8:\detokenize{#1}\endcsname\else
+    \expandafter\def\csname u8:\detokenize{#1}\endcsname{[U+#2]}\fi}
+\fi"""
 _OPENING = r"""% Made by meshwb. In a paper: \usepackage{booktabs,graphicx}, then \input this file.
 \expandafter\ifx\csname @nodocument\endcsname\relax
   \def\meshwbOpen{}\def\meshwbClose{}
@@ -47,17 +55,12 @@ _OPENING = r"""% Made by meshwb. In a paper: \usepackage{booktabs,graphicx}, the
 \ifdefined\meshwbBox\else\newsavebox\meshwbBox\fi
 % A table that is too wide for the page is shrunk.
 \def\meshwbFit{\ifdim\ifdefined\resizebox\wd\meshwbBox\else0pt\fi>\linewidth
-  \resizebox{\linewidth}{!}{\usebox\meshwbBox}\else\usebox\meshwbBox\fi}
-% pdfLaTeX prints a letter that it does not know by its number. XeLaTeX and LuaLaTeX need a font.
-\ifdefined\Umathcode\def\meshwbLetter#1#2{}\def\meshwbTone{}\else
-  \def\meshwbTone{\fontencoding{T1}\selectfont}
-  \def\meshwbLetter#1#2{\ifcsname u8:\detokenize{#1}\endcsname\else
-    \expandafter\def\csname u8:\detokenize{#1}\endcsname{[U+#2]}\fi}
-\fi"""
+  \resizebox{\linewidth}{!}{\usebox\meshwbBox}\else\usebox\meshwbBox\fi}"""
 _CLOSING = "\\endgroup\n\\meshwbClose\n"
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
+    """Return LaTeX that prints this text. A file that holds it needs `declare_letters`."""
     words = (
         word[:MAX_WORD_LENGTH] for word in printable(unicodedata.normalize("NFC", text)).split()
     )
@@ -66,7 +69,14 @@ def _escape(text: str) -> str:
 
 
 def _escape_number(text: str) -> str:
-    return _escape(re.sub(r"(?<!e)-(?=\d)", "−", text))
+    return escape(re.sub(r"(?<!e)-(?=\d)", "−", text))
+
+
+def declare_letters(source: str) -> list[str]:
+    """Return the lines that let any engine compile the letters outside ASCII in `source`."""
+    letters = sorted(letter for letter in set(source) if not letter.isascii())
+    fallbacks = [f"\\meshwbLetter{{{letter}}}{{{ord(letter):04X}}}" for letter in letters]
+    return [_FONT_MACROS, *fallbacks] if letters else []
 
 
 def _line(cells: Iterable[str]) -> str:
@@ -74,13 +84,14 @@ def _line(cells: Iterable[str]) -> str:
 
 
 def _value(cell: Cell) -> str:
-    return _escape_number(cell.text) + (f"\\textsuperscript{{{cell.marks}}}" if cell.marks else "")
+    text = _escape_number(cell.text)
+    text = f"\\textbf{{{text}}}" if cell.is_best else text
+    return text + (f"\\textsuperscript{{{cell.marks}}}" if cell.marks else "")
 
 
-def _row(row: Row) -> Iterator[str]:
-    texts = [*map(_escape, row.labels), *map(_value, row.cells)]
-    if row.kind != "quoted":
-        yield "\\addlinespace[2pt]"
+def format_row(row: Row) -> Iterator[str]:
+    """Yield a row's line of values, and the lines of their details in small type."""
+    texts = [*map(escape, row.labels), *map(_value, row.cells)]
     yield _line(f"\\textit{{{text}}}" if text and row.kind == "quoted" else text for text in texts)
     details = [re.split(r" (?=seeds |p[=<])", cell.detail) for cell in row.cells]
     for level in range(max(map(len, details), default=0)):
@@ -89,38 +100,46 @@ def _row(row: Row) -> Iterator[str]:
             yield "\\noalign{\\vskip-2pt}" + _line([*[""] * len(row.labels), *small])
 
 
-def _heading(table: Table) -> Iterator[str]:
+def _spaced_row(row: Row) -> Iterator[str]:
+    if row.kind != "quoted":
+        yield "\\addlinespace[2pt]"
+    yield from format_row(row)
+
+
+def format_note(note: Note) -> str:
+    """Return a footnote, after its mark if it has one."""
+    return (f"\\textsuperscript{{{note.mark}}}" if note.mark else "") + escape(note.text)
+
+
+def format_heading(table: Table, format_title: Callable[[str], str] = escape) -> Iterator[str]:
+    """Yield the lines above a table's rows."""
     if groups := table.groups:
-        spans = (f"\\multicolumn{{{count}}}{{c}}{{{_escape(name)}}}" for name, count in groups)
+        spans = (f"\\multicolumn{{{count}}}{{c}}{{{escape(name)}}}" for name, count in groups)
         yield _line([*[""] * len(table.stubs), *spans])
         end = len(table.stubs)
         for _, count in groups:
             yield f"\\cmidrule(lr){{{end + 1}-{end + count}}}"
             end += count
-    yield _line(map(_escape, [*table.stubs, *(column.title for column in table.columns)]))
+    yield _line([*map(escape, table.stubs), *(format_title(each.title) for each in table.columns)])
 
 
 def _float(table: Table, start: int, warnings: Sequence[str]) -> str:
     rows = table.rows[start : start + MAX_ROWS_PER_FLOAT]
     marks = {note for row in rows for cell in row.cells for note in cell.notes}
-    notes = [
-        f"\\textsuperscript{{{note.mark}}}{_escape(note.text)}" if note.mark else _escape(note.text)
-        for note in table.notes
-        if note in marks or not note.mark
-    ]
+    notes = [format_note(note) for note in table.notes if note in marks or not note.mark]
     alignment = "l" * len(table.stubs) + "r" * len(table.columns)
     lines = [
         "\\begin{table}[htbp]\n\\centering\\small",
-        f"\\caption[]{{{_escape(table.title)}{' (continued)' if start else ''}}}\\smallskip",
+        f"\\caption[]{{{escape(table.title)}{' (continued)' if start else ''}}}\\smallskip",
         f"\\sbox\\meshwbBox{{\\begin{{tabular}}{{{alignment}}}",
         "\\toprule",
-        *_heading(table),
+        *format_heading(table),
         "\\midrule",
-        *(line for row in rows for line in _row(row)),
+        *(line for row in rows for line in _spaced_row(row)),
         "\\bottomrule\n\\end{tabular}}\\meshwbFit",
         "\\par\\smallskip\\parbox{\\linewidth}{\\scriptsize\\raggedright",
         *notes,
-        *(f"\\textbf{{Warning.}} {_escape(warning)}" for warning in warnings),
+        *(f"\\textbf{{Warning.}} {escape(warning)}" for warning in warnings),
         "}\n\\end{table}",
     ]
     return "\n".join(lines)
@@ -146,12 +165,11 @@ def document(reports: Sequence[Report]) -> str:
     floats = [text for report in reports for text in _floats(report)]
     for at in range(MAX_PENDING_FLOATS, len(floats), MAX_PENDING_FLOATS):
         floats[at] = f"\\clearpage\n{floats[at]}"
-    letters = sorted(letter for letter in set("".join(floats)) if not letter.isascii())
-    fallbacks = [f"\\meshwbLetter{{{letter}}}{{{ord(letter):04X}}}" for letter in letters]
+    opening = "\n".join([_OPENING, *declare_letters("".join(floats))])
     comments = [
         f"% {piece}"
         for report in reports
         for line in _provenance(report)
         for piece in re.findall(".{1,2000}", printable(line))  # TeX limits a line's length
     ]
-    return "\n\n".join(["\n".join([_OPENING, *fallbacks]), *floats, "\n".join(comments), _CLOSING])
+    return "\n\n".join([opening, *floats, "\n".join(comments), _CLOSING])

@@ -22,14 +22,16 @@ def _line(cells: Iterable[str]) -> str:
 
 def table_text(table: Table) -> str:
     """Return one table and its footnotes as Markdown."""
-    titles = (": ".join(filter(None, [column.group, column.title])) for column in table.columns)
+    titles = (column.full_title for column in table.columns)
     lines = [
         _line(map(_escape, [*table.stubs, *titles])),
         _line(["---"] * len(table.stubs) + ["---:"] * len(table.columns)),
     ]
     for row in table.rows:
         texts = [_escape(text) for text in (*row.labels, *map(cell_line, row.cells))]
-        lines.append(_line(f"*{t}*" if t and row.kind == "quoted" else t for t in texts))
+        usual = "*" if row.kind == "quoted" else ""
+        emphasis = [usual] * len(row.labels) + ["**" if c.is_best else usual for c in row.cells]
+        lines.append(_line(t and f"{e}{t}{e}" for t, e in zip(texts, emphasis, strict=True)))
     notes = [f"- {_escape(note_line(note))}" for note in table.notes]
     return "\n".join([*lines, "", *notes])
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import cycle
 from statistics import fmean
 from string import ascii_lowercase
 
@@ -54,7 +55,8 @@ class TableBuilder:
         """Build the table of results, with any published values under the measured ones."""
         grid = self.grid
         cell_notes = {place: list(self._cell_notes(*place)) for place in grid.groups}
-        notes = _assign_marks(list(cell_notes.values()))
+        notes = assign_marks(list(cell_notes.values()))
+        caveats = self._quoted_caveats(first_mark=sum(bool(note.mark) for note in notes.values()))
         rows: list[Row] = []
         for block in grid.blocks:
             for row, following in zip(block, [*block[1:], None], strict=True):
@@ -66,11 +68,12 @@ class TableBuilder:
                 quoted = self._quoted_values(row)
                 if any(quoted) and (following is None or quoted != self._quoted_values(following)):
                     labels = (*row[:-1], f"{row[-1]}, {QUOTED}")
-                    rows.append(Row(labels, tuple(map(Cell, quoted)), "quoted"))
+                    rows.append(Row(labels, self._quoted_cells(quoted, caveats), "quoted"))
             rows += self._strongest_row(block)
         source = self.layout.source if any(row.kind == "quoted" for row in rows) else ""
         general = map(Note, filter(None, self._general_notes(source)))
         ordered = sorted(notes.values(), key=lambda note: bool(note.mark))
+        ordered += caveats.values() if source else ()
         return self._table(self.title, self.metrics, rows, [*general, *ordered], source)
 
     def paired(self) -> Table | None:
@@ -123,6 +126,19 @@ class TableBuilder:
             for metric in self.metrics
         ]
 
+    def _quoted_caveats(self, first_mark: int) -> dict[str, Note]:
+        """Return a footnote for each metric whose published values measure something else."""
+        return {
+            metric: Note(f"Not comparable: {why}.", _format_mark(number), causes=(why,))
+            for number, (metric, why) in enumerate(self.layout.not_comparable.items(), first_mark)
+        }
+
+    def _quoted_cells(self, texts: list[str], caveats: dict[str, Note]) -> tuple[Cell, ...]:
+        return tuple(
+            Cell(text, notes=(caveats[metric.name],) if text and metric.name in caveats else ())
+            for text, metric in zip(texts, cycle(self.metrics))
+        )
+
     def _difference_cells(
         self, row: GridKey, other: GridKey, column: GridKey, metrics: list[Metric]
     ) -> list[Cell]:
@@ -145,7 +161,8 @@ class TableBuilder:
         other = self.grid.reference(row, column)
         if causes and other:
             named = self.grid.row_label(other)
-            yield Note(f"Not comparable with {named}: {'; '.join(causes)}.", is_flag=True)
+            text = f"Not comparable with {named}: {'; '.join(causes)}."
+            yield Note(text, is_flag=True, causes=tuple(causes))
         records = list_records(group)
         failed = sum(map(fails_accuracy, records))
         if failed and METRICS["accuracy"] in self.metrics:
@@ -227,17 +244,21 @@ class TableBuilder:
             yield f"Rows marked {QUOTED} were not measured here. They are from {source}."
 
 
-def _assign_marks(cell_notes: list[list[Note]]) -> dict[Note, Note]:
+def assign_marks(cell_notes: list[list[Note]]) -> dict[Note, Note]:
     """Give a mark to each flag, and to each other note that does not hold for every cell."""
     notes: dict[Note, Note] = {}
     marks = 0
     for note in dict.fromkeys(note for own in cell_notes for note in own):
         notes[note] = note
         if note.is_flag or not all(note in own for own in cell_notes):
-            laps, letter = divmod(marks, len(ascii_lowercase))
-            notes[note] = replace(note, mark=f"{ascii_lowercase[letter]}{laps or ''}")
+            notes[note] = replace(note, mark=_format_mark(marks))
             marks += 1
     return notes
+
+
+def _format_mark(number: int) -> str:
+    laps, letter = divmod(number, len(ascii_lowercase))
+    return f"{ascii_lowercase[letter]}{laps or ''}"
 
 
 def _describe_changes(series: Sequence[Series], shown: set[str]) -> Iterator[str]:

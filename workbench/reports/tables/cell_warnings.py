@@ -7,6 +7,7 @@ from meshwb.workbench.reports.factors import EVALUATION_FACTORS
 from meshwb.workbench.reports.series import Group, Series
 
 OTHER_SHAPES = "other shapes"
+UNEQUAL_BUDGETS = "unequal budgets"
 
 
 def count_states(group: Group) -> Counter[str]:
@@ -79,7 +80,7 @@ def _unequal_budgets(ours: Series, theirs: Series) -> Iterator[str]:
         return
     budgets = [one.threat.describe_budget() for one in (ours, theirs)]
     if budgets[0] != budgets[1]:
-        yield f"unequal budgets ({' against '.join(budgets)})"
+        yield f"{UNEQUAL_BUDGETS} ({' against '.join(budgets)})"
     elif (
         ours.threat.budget_from_imitator
         and ours.factors["judge"] == theirs.factors["judge"]

@@ -22,6 +22,8 @@ class Note:
     mark: str = ""
     is_flag: bool = False
     """Whether the note warns that results are missing or cannot be compared."""
+    causes: tuple[str, ...] = ()
+    """If they cannot be compared, each reason why."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Cell:
     notes: tuple[Note, ...] = ()
     estimate: Estimate | None = None
     series: Group = ()
+    is_best: bool = False
+    """Whether a table for a paper prints it in bold."""
 
     @property
     def marks(self) -> str:
@@ -66,6 +70,11 @@ class Column:
     metric: Metric | None = None
     key: str = ""
     """The name of a column without a metric in CSV and JSON, if it differs from the title."""
+
+    @property
+    def full_title(self) -> str:
+        """Both headings in one line."""
+        return ": ".join(filter(None, [self.group, self.title]))
 
 
 @dataclass(frozen=True)
@@ -125,13 +134,14 @@ def measured_cells(
         detail = ""
         if estimate:
             text = format_number(estimate.value, metric, signed=estimate.p is not None)
-            detail = _format_detail(estimate, metric, with_count=estimate.meshes != last_count)
+            detail = format_detail(estimate, metric, with_count=estimate.meshes != last_count)
             last_count = estimate.meshes
         cells.append(Cell(text, detail, () if cells else notes, estimate, group))
     return cells
 
 
-def _format_detail(estimate: Estimate, metric: Metric, with_count: bool) -> str:
+def format_detail(estimate: Estimate, metric: Metric, with_count: bool) -> str:
+    """Format an estimate's interval, sample size, spread over seeds and p-value."""
     parts = []
     if estimate.interval:
         ends = (f"{100 * x:.0f}" if metric.is_share else f"{x:.2g}" for x in estimate.interval)

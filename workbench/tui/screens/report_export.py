@@ -8,6 +8,7 @@ from meshwb.core.errors import InputError
 from meshwb.core.names import suggest_name
 from meshwb.workbench.planning.forms import FormField
 from meshwb.workbench.reports import saving
+from meshwb.workbench.reports.paper.saving import write_paper
 from meshwb.workbench.tui.report_view import read_report
 from meshwb.workbench.tui.screens.dialogs import Flags, FlagsDialog, flag_field
 from meshwb.workbench.tui.screens.overwrite import write_or_ask
@@ -35,6 +36,7 @@ def export_report(workbench: "Workbench", topic: ReportTopic) -> None:
             flag_field("format", "Warnings and notes are included.", implied, formats),
             flag_field("out", "The file to write.", f"report{saving.SUFFIXES[format_name][0]}"),
             flag_field("figures", "A folder for PDF and PNG files."),
+            flag_field("paper", "A folder for bare tables and figures, one to a file."),
         ]
 
     def write(flags: Flags, overwrite: bool) -> str:
@@ -48,13 +50,18 @@ def export_report(workbench: "Workbench", topic: ReportTopic) -> None:
         folder = Path(flags["figures"]) if flags["figures"] else None
         saving.check_destinations(file, folder, overwrite)
         reports = [read_report(workbench.workspace, topic)]
+        if paper := flags["paper"]:
+            write_paper(workbench.workspace, reports, Path(paper), format_name, overwrite=overwrite)
         figure_files = (
             saving.write_figures(workbench.workspace, reports, folder, overwrite) if folder else []
         )
         saving.write_report(workbench.workspace, reports, file, format_name, overwrite)
-        if not folder:
-            return f"Wrote {file}"
-        return f"Wrote {file}, and {format_count(len(figure_files) // 2, 'figure')} to {folder}"
+        written = [f"Wrote {file}"]
+        if folder:
+            written.append(f"{format_count(len(figure_files) // 2, 'figure')} to {folder}")
+        if paper:
+            written.append(f"bare tables and figures to {paper}")
+        return ", and ".join(written)
 
     def start(flags: Flags) -> None:
         workbench.notify_info("Writing…")
