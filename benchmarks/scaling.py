@@ -5,6 +5,7 @@
 Each size runs in a process of its own. Memory is the peak above that of the loaded victim.
 """
 
+import argparse
 import multiprocessing
 import os
 import resource
@@ -54,12 +55,17 @@ def measure(faces: int) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--faces", type=int, nargs="+", default=[2000, 20_000, 200_000])
+    args = parser.parse_args()
     os.environ["IGL_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
     print(f"{'faces':>8} {'attack s':>9} {'judge s':>8} {'MB':>6}", flush=True)
-    for faces in (2000, 20_000, 200_000):
+    for faces in args.faces:
         process = multiprocessing.get_context("spawn").Process(target=measure, args=[faces])
         process.start()
         process.join()
+        if process.exitcode:
+            raise SystemExit(process.exitcode)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from docs import tables
 from meshwb.core.attacks.registry import ATTACKS
 from meshwb.workbench.cli import main
 from tests.manual.pages import PAGES, ROOT
@@ -75,12 +74,3 @@ def test_plan_explains_the_settings_that_the_manual_leaves_to_it(
     for name, field in type(ATTACKS[attack].presets[preset].defaults).model_fields.items():
         assert name in printed
         assert field.description in printed
-
-
-def test_each_measured_section_replaces_only_its_own_block():
-    page = tables.PAGE.read_text("utf-8")
-    assert re.findall(r"<!-- ([\w-]+) -->", page) == list(tables.SECTIONS)
-    for name in tables.SECTIONS:
-        before, after = tables.replace_block(page, name, "NEW FIGURES").split("\nNEW FIGURES\n\n")
-        assert page.startswith(before) and before.endswith(f"<!-- {name} -->")
-        assert page.endswith(after) and after.startswith(f"<!-- /{name} -->")

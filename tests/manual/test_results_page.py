@@ -1,0 +1,98 @@
+"""The results page says so wherever today's recipes did not make it."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from docs.tables import page as pages
+from docs.tables import recipes
+from docs.tables.claims import HIGHER, LOWER, Claim, describe_claim
+from docs.tables.measuring import delete_outdated_runs
+from docs.tables.sections import SECTIONS
+from meshwb.core.attacks.registry import ATTACKS
+from meshwb.workbench.reports.series import load_series
+from meshwb.workbench.workspace.db.runs import list_judged_runs
+from tests.reports import fabric
+from tests.reports.conftest import quiet, shapes, workspace  # noqa: F401
+
+PAGE = pages.PAGE.read_text("utf-8")
+ADVICE = "run `python -m docs.tables --mark`, or measure the sections again"
+
+
+def measured_today(name):
+    block = pages.format_fingerprint(recipes.fingerprint(SECTIONS[name].uses)) + "FIGURES"
+    return pages.replace_block(PAGE, name, block)
+
+
+def change_iso(monkeypatch, **changes):
+    presets = ATTACKS["iso"].presets
+    monkeypatch.setitem(presets, "default", replace(presets["default"], **changes))
+
+
+def test_every_block_is_current_or_marked():
+    assert sorted(re.findall(r"<!-- ([\w-]+) -->", PAGE)) == sorted(SECTIONS)
+    assert pages.mark_outdated(PAGE) == PAGE, ADVICE
+
+
+@pytest.mark.parametrize("name", recipes.list_recipes())
+def test_a_recipe_computes_what_its_version_did(name):
+    pinned = recipes.read_versions()[name]["result"]
+    assert any(pinned), "a run that moves nothing pins nothing"
+    assert recipes.matches_pinned(recipes.run_pinned(name), pinned), ADVICE
+
+
+def test_another_default_setting_marks_the_blocks_that_used_it(monkeypatch):
+    page = measured_today("iso")
+    assert pages.mark_outdated(page) == page and "iso" not in pages.list_outdated(page)
+    walk = measured_today("walk")
+    defaults = ATTACKS["iso"].presets["default"].defaults
+    change_iso(monkeypatch, defaults=defaults.model_copy(update={"steps": defaults.steps + 1}))
+    block = pages.read_block(pages.mark_outdated(page), "iso")
+    assert block.startswith("> **Out of date.**") and "`iso/default`" in block.split("\n")[0]
+    assert block.endswith("FIGURES")
+    assert "walk" not in pages.list_outdated(walk)
+
+
+def test_other_code_raises_the_version_and_drops_its_runs(workspace, shapes, monkeypatch, tmp_path):  # noqa: F811
+    copy = tmp_path / "versions.json"
+    copy.write_bytes(recipes.VERSIONS_FILE.read_bytes())
+    monkeypatch.setattr(recipes, "VERSIONS_FILE", copy)
+    monkeypatch.setattr(recipes, "list_recipes", lambda: ["iso/default"])
+    fabric.queue(workspace, shapes)
+    fabric.queue(workspace, shapes, preset="paper")
+    fabric.queue(workspace, shapes, attack="noise", like=1)
+    delete_outdated_runs(workspace)
+    page = measured_today("iso")
+    attack = ATTACKS["iso"].presets["default"].load_function()
+
+    def with_longer_steps(task, settings):
+        rate = 1.1 * settings.learning_rate
+        return attack(task, settings.model_copy(update={"learning_rate": rate}))
+
+    change_iso(monkeypatch, function=with_longer_steps)
+    assert recipes.raise_versions() == ["iso/default"]
+    assert recipes.raise_versions() == []
+    assert "iso" in pages.list_outdated(page)
+    delete_outdated_runs(workspace)
+    assert [run.id for run in list_judged_runs(workspace)] == [2]
+
+
+def test_a_claim_holds_only_if_every_paired_interval_supports_it(workspace, tmp_path):  # noqa: F811
+    meshes = fabric.write_set(tmp_path / "many", 20)
+    for attack, fooled in {"iso": 18, "knn": 2, "pgd": 17}.items():
+        run = fabric.queue(workspace, meshes, attack=attack)
+        fabric.finish(workspace, run, [32] * fooled + [0] * (20 - fooled), files=False)
+    series = load_series(workspace, list_judged_runs(workspace))
+
+    def line(direction, others, metric="success", margin=0.0):
+        reference = others and {"attack": others}
+        claim = Claim("So", metric, direction, {"attack": "iso"}, reference, margin)
+        return describe_claim(claim, series)
+
+    assert line(HIGHER, "knn").startswith("- So: **Holds.** `iso` − `knn`: +80.0 points [+")
+    assert "**Does not hold.**" in line(LOWER, "knn")
+    both = line(HIGHER, ("knn", "pgd"))
+    assert "**Not settled.**" in both and "`pgd`: +5.0 points [-" in both
+    assert "**Holds.**" in line(LOWER, None, "accuracy", margin=0.5)
+    assert "**Not settled.**" in line(LOWER, None, "accuracy", margin=0.85)
