@@ -65,6 +65,19 @@ class ImitatorInfo(BaseModel):
     """The number of held-out meshes, on `agreed` of which it gave the victim's top class."""
 
 
+class HardeningInfo(BaseModel):
+    """The model that adversarial training began from, and what it trained against."""
+
+    model_config = ConfigDict(frozen=True)
+
+    start: str
+    """The name of the model that was fine-tuned."""
+    start_digest: str
+    threat_model: str
+    limits: str
+    """What the model was not trained to withstand."""
+
+
 class Card(BaseModel):
     """A model's input format, classes, architecture options, provenance and measured accuracy."""
 
@@ -99,8 +112,11 @@ class Card(BaseModel):
     options: dict[str, int | float | str] = {}
     """Further options of the architecture that cannot be inferred from its weights."""
     imitates: ImitatorInfo | None = None
+    hardening: HardeningInfo | None = None
     data: str = ""
     """What it was trained on or imported from, with the credit for that."""
+    trained_on: str = Field(default="", exclude=True, repr=False)
+    """The fingerprints of its training shapes, if known. Only the model's file stores them."""
     command: str = ""
     tested_on: str = ""
     per_class: dict[str, tuple[NonNegativeInt, NonNegativeInt]] = {}
@@ -168,7 +184,8 @@ class Card(BaseModel):
 
     def metadata(self) -> dict[str, str]:
         """Return the card as a file's header stores it. The file's name supplies the model's."""
-        return {"meshwb": self.model_dump_json(exclude={"name"})}
+        fields = self.model_dump(mode="json", exclude={"name"}) | {"trained_on": self.trained_on}
+        return {"meshwb": json.dumps(fields)}
 
 
 def make_card(source: Path | str, /, **fields: Any) -> Card:
@@ -271,6 +288,8 @@ def read_card(path: Path) -> Card:
         refuse_lfs_pointer(path)
         raise InputError(path, f"is not a {SUFFIX} model; if it is a checkpoint, {_IMPORT_HINT}")
     stated, shapes = read_header(path)
+    if stated.get("architecture") == "module" and stated.get("hardening"):
+        return make_card(path, **{**stated, "name": path.stem})
     architecture = identify_architecture(path, stated, shapes)
     needed = {"classes": "classes", "axes": "up axis", "normalisation": "normalisation"}
     if architecture.takes_meshes:

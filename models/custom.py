@@ -7,6 +7,7 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import torch
@@ -39,14 +40,17 @@ from meshwb.core.victims.mesh import MeshVictim, normalize_meshes
 from meshwb.core.victims.module_outputs import AmbiguousOutputError, ClassCountError
 from meshwb.core.victims.observations import draws_agree
 from meshwb.core.victims.point_cloud import Normalisation, PointCloudVictim, normalise
-from meshwb.models.cards import Card, make_card, stated_fields
+from meshwb.models.cards import Card, make_card, read_card, stated_fields
 from meshwb.models.checkpoints.digest import fingerprint_biases
+from meshwb.models.checkpoints.io import read_checkpoint
 from meshwb.models.importing.calibration import calibrate
 from meshwb.models.importing.examples import ExampleSource, read_examples
 from meshwb.models.importing.replay import search_once
 
 CloudNetwork = TypeVar("CloudNetwork", ModuleNetwork, FunctionNetwork)
 
+_INPUT_FIELDS = ("classes", "axes", "normalisation", "normals", "points", "faces")
+"""The fields of a card on which a module and a file of its weights must agree."""
 _TRIAL_STRIDE = 4
 """A gradient is tried on every fourth sample mesh, until it is useful on one."""
 _TRIAL_DRAWS = 8
@@ -61,26 +65,27 @@ class OwnVictim:
     network: ModuleNetwork | FunctionNetwork | CustomSurfaceNetwork
 
     @property
-    def _module(self) -> torch.nn.Module:
+    def module(self) -> torch.nn.Module:
+        """The user's torch module, or an empty one if the victim is a function."""
         code = getattr(self.network, "module", getattr(self.network, "code", None))
         return code if isinstance(code, torch.nn.Module) else torch.nn.Module()
 
     @property
     def device(self) -> torch.device:
         """The device that holds its weights."""
-        return next(chain(self._module.parameters(), self._module.buffers()), torch.empty(0)).device
+        return next(chain(self.module.parameters(), self.module.buffers()), torch.empty(0)).device
 
     def weights_digest(self) -> str:
         """Return a SHA-256 of the module's parameters and buffers."""
         digest = hashlib.sha256()
-        for tensor in chain(self._module.parameters(), self._module.buffers()):
+        for tensor in chain(self.module.parameters(), self.module.buffers()):
             digest.update(tensor.detach().cpu().double().numpy().tobytes())
         return digest.hexdigest()
 
     def bias_fingerprints(self) -> frozenset[str]:
         """Return digests that recognise these weights in another model."""
         shape = (len(self.card.classes),)
-        parameters = self._module.parameters()
+        parameters = self.module.parameters()
         return fingerprint_biases(each.tolist() for each in parameters if each.shape == shape)
 
     @torch.no_grad()
@@ -94,16 +99,40 @@ class OwnVictim:
             scores = self.network(_trial_clouds(self.card).to(self.device), True)
         return hashlib.sha256(scores.cpu().numpy().tobytes()).hexdigest()
 
+    def copy_to(self, device: torch.device) -> "OwnVictim":
+        """Return the victim with a copy of its module on `device`. A function is not copied."""
+        network = self.network
+        with report_user_errors("the victim"):
+            if isinstance(network, ModuleNetwork):
+                network = replace(network, module=deepcopy(network.module).to(device))
+            elif isinstance(network, CustomSurfaceNetwork) and network.code is self.module:
+                network = replace(network, code=deepcopy(self.module).to(device))
+        return replace(self, network=network)
+
+    def with_weights(self, path: str | Path) -> "OwnVictim":
+        """Return a copy of the victim with the weights and the card that `harden` wrote for it.
+
+        The file holds only tensors and text, so loading it runs no code.
+        """
+        path = Path(path)
+        card = read_card(path)
+        if card.architecture != "module":
+            raise InputError(path, f"is a {card.architecture}, and not a hardened module")
+        for field in _INPUT_FIELDS:
+            if getattr(card, field) != getattr(self.card, field):
+                raise InputError(path, f"was made for a module with other {field}")
+        copy = self.copy_to(self.device)
+        try:
+            copy.module.load_state_dict(read_checkpoint(path)[0])
+        except RuntimeError as error:
+            cause = " ".join(str(error).split())
+            raise InputError(path, f"does not fit {self.card.name}: {cause}") from None
+        return replace(copy, card=card)
+
     def on(self, device: torch.device) -> Victim:
         """Return the victim on `device`. A module on another device is copied, never moved."""
         card = self.card
-        network = self.network
-        if device != self.device:
-            with report_user_errors("the victim"):
-                if isinstance(network, ModuleNetwork):
-                    network = replace(network, module=deepcopy(network.module).to(device))
-                elif isinstance(network, CustomSurfaceNetwork) and network.code is self._module:
-                    network = replace(network, code=deepcopy(self._module).to(device))
+        network = self.network if device == self.device else self.copy_to(device).network
         if isinstance(network, CustomSurfaceNetwork):
             assert card.faces
             return MeshVictim(network, card.classes, device, card.faces, card.axes)

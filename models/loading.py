@@ -26,6 +26,9 @@ NetworkVictim = PointCloudVictim | MeshVictim
 def load_victim(path: Path, device: torch.device | str = "cpu") -> NetworkVictim:
     """Load a model file as a victim on `device`."""
     card = read_card(path)
+    if card.architecture == "module" and card.hardening:
+        cause = f"holds only weights for the module {card.hardening.start}, and none of its code"
+        raise InputError(path, cause)
     tensors, _ = read_checkpoint(path)
     return make_victim(path, tensors, card, torch.device(device))
 
@@ -35,6 +38,13 @@ def make_victim(
 ) -> NetworkVictim:
     """Make a victim from a card and its tensors. Errors name `source` as the file at fault."""
     network = restore_network(source, tensors, card).freeze().to(device)
+    return wrap_network(source, network, card, device)
+
+
+def wrap_network(
+    source: Path, network: PointCloudNetwork | MeshNetwork, card: Card, device: torch.device
+) -> NetworkVictim:
+    """Make a victim of a network on `device`, with the preprocessing that its card states."""
     if isinstance(network, MeshNetwork):
         assert card.faces is not None
         if mirrors(card.axes):

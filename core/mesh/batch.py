@@ -110,6 +110,23 @@ class MeshBatch:
         normals = [mesh.point_normals for mesh in meshes if mesh.point_normals is not None]
         return cls(pad(vertices), topology, pad(normals) if len(normals) == len(meshes) else None)
 
+    @classmethod
+    def from_clouds(cls, clouds: Tensor) -> "MeshBatch":
+        """Wrap clouds (B, N, 3), or (B, N, 6) with normals, without leaving their device."""
+        count, size, width = clouds.shape
+        indices = partial(clouds.new_zeros, dtype=torch.long)
+        topology = Topology(
+            faces=indices(count, 3, 0),
+            hinge_faces=indices(count, 2, 0),
+            hinge_sides=indices(count, 0),
+            hinge_vertices=indices(count, 4, 0),
+            vertex_mask=clouds.new_ones(count, size),
+            face_mask=clouds.new_zeros(count, 0),
+            hinge_mask=clouds.new_zeros(count, 0),
+            side_share=clouds.new_zeros(count, 3, 0),
+        )
+        return cls(clouds[..., :3], topology, clouds[..., 3:] if width == 6 else None)
+
     def __len__(self) -> int:
         return len(self.vertices)
 

@@ -201,9 +201,8 @@ def _read_meshes(
     splits = " ".join(sorted({entry.split for entry in entries if entry.split}))
     title = f"{source.absolute().name} {splits}".strip()
     names = tuple(entry.path.name for entry in entries)
-    shapes = LabelledShapes([entry.path for entry in entries], names, names, title).convert(
-        source, read
-    )
+    paths = tuple(entry.path for entry in entries)
+    shapes = LabelledShapes(paths, names, paths, title).convert(source, read)
     faces = max(typical_faces(shapes.items), MIN_REMESH_FACES)
     faces = min(faces, COARSE_FACES) if victim.capabilities.takes_points else faces
 

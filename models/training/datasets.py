@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -22,21 +23,27 @@ _SAME_AS_TRAINING = "is the training data; leave it out to hold shapes out"
 
 @dataclass(frozen=True)
 class LabelledShapes(Generic[Item]):
-    """A data set of shapes, with each shape's class label and file name."""
+    """A data set of shapes, with each shape's class label and file."""
 
     items: Sequence[Item]
     """Point clouds or meshes, z up."""
     labels: tuple[str, ...]
-    names: tuple[str, ...]
+    paths: tuple[Path, ...]
     title: str
     skipped: tuple[str, ...] = ()
     """The files that could not be used, each with its cause."""
 
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The name of each shape's file."""
+        return tuple(map(_file_name, self.paths))
+
     def subset(self, rows: Sequence[int], title: str) -> "LabelledShapes[Item]":
         """Return the shapes at the indices `rows`, under a new title."""
         items = [self.items[row] for row in rows]
-        labels, names = (tuple(texts[row] for row in rows) for texts in (self.labels, self.names))
-        return LabelledShapes(items, labels, names, title, self.skipped)
+        labels = tuple(self.labels[row] for row in rows)
+        paths = tuple(self.paths[row] for row in rows)
+        return LabelledShapes(items, labels, paths, title, self.skipped)
 
     def convert(self, source: Path, convert: Callable[[Item], Other]) -> "LabelledShapes[Other]":
         """Apply `convert` to each shape. One that raises an `InputError` is listed as skipped."""
@@ -53,7 +60,7 @@ class LabelledShapes(Generic[Item]):
             cause = skipped[0] if skipped else "all are test meshes"
             raise InputError(source, f"has no meshes or clouds to learn from ({cause})")
         kept = self.subset(rows, self.title)
-        return LabelledShapes(items, kept.labels, kept.names, self.title, tuple(skipped))
+        return LabelledShapes(items, kept.labels, kept.paths, self.title, tuple(skipped))
 
 
 def read_entries(
@@ -65,10 +72,10 @@ def read_entries(
     files = LabelledShapes(
         [entry.path for entry in labelled],
         tuple(str(entry.label) for entry in labelled),
-        tuple(map(_file_name, labelled)),
+        tuple(entry.path for entry in labelled),
         f"{source.absolute().name} {splits}".strip(),
         tuple(
-            f"{_file_name(e)}: has no label, and is in no class folder"
+            f"{_file_name(e.path)}: has no label, and is in no class folder"
             for e in entries
             if e.label is None
         ),
@@ -76,8 +83,8 @@ def read_entries(
     return files.convert(source, read)
 
 
-def _file_name(entry: DatasetEntry) -> str:
-    return "/".join(entry.path.parts[-2:]) if split_member(entry.path) else entry.path.name
+def _file_name(path: Path) -> str:
+    return "/".join(path.parts[-2:]) if split_member(path) else path.name
 
 
 def read_splits(

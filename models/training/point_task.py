@@ -1,6 +1,6 @@
 """The data loading, augmentation and loss for training a point cloud classifier."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from meshwb.core.mesh.axes import axes_matrix
 from meshwb.core.mesh.batch import MeshBatch
 from meshwb.core.mesh.mesh import Mesh
 from meshwb.core.ops.sampling import sample_points
-from meshwb.core.repair.config import to_z_up
+from meshwb.core.repair.config import UpSetting, to_z_up
 from meshwb.core.rng import BatchedRNG
 from meshwb.core.seeds import derive_seed
 from meshwb.core.victims.point_cloud import Normalisation, normalise
@@ -36,11 +36,35 @@ _OVERSAMPLING = 2
 """Each mesh is sampled at this many times a cloud's size, so that epochs see different points."""
 
 
-def sample_cloud(mesh: Mesh, count: int, seed: int) -> Tensor:
-    """Sample `count` points (count, 3) on a mesh that is normalised to the unit ball."""
+def sample_cloud(mesh: Mesh, count: int, seed: int, normals: bool = False) -> Tensor:
+    """Sample points (count, 3), or (count, 6) with `normals`, on a mesh in the unit ball."""
     cpu = torch.device("cpu")
     batch = MeshBatch.from_meshes([mesh.in_unit_ball()], cpu)
-    return sample_points(batch, BatchedRNG.from_seeds([seed], "cloud", cpu), count)[0]
+    return sample_points(batch, BatchedRNG.from_seeds([seed], "cloud", cpu), count, normals)[0]
+
+
+def to_cloud(
+    path: Path, shape: Mesh, points: int, up: UpSetting, seed: int, normals: bool = False
+) -> Tensor:
+    """Turn the `shape` in a file into a normalised cloud (N, 3 or 6), z up and in random order.
+
+    A mesh gives more than the network's number of `points`. A cloud keeps its own number.
+    """
+    if not shape.is_cloud:
+        mesh = to_z_up(shape, up)
+        if not 0 < mesh.area < np.inf:
+            raise InputError(path, "has no area")
+        return sample_cloud(mesh, _OVERSAMPLING * points, derive_seed(seed, mesh.digest), normals)
+    if len(shape.vertices) < points:  # A published set has more than its first 1,024.
+        shape = read_mesh(path, points)
+    cloud = to_z_up(shape, up)
+    table = cloud.vertices
+    if normals:
+        if cloud.point_normals is None:
+            raise InputError(path, "has no normals, and the victim needs them")
+        table = np.hstack([table, cloud.point_normals])
+    order = np.random.default_rng(derive_seed(seed, "order")).permutation(len(table))
+    return normalise(torch.from_numpy(table[order[:MAX_POINTS]])[None])[0].float()
 
 
 def load_splits(
@@ -53,15 +77,10 @@ def load_splits(
 
     def read(path: Path) -> Tensor:
         on_mesh()
-        mesh = read_mesh(path)
-        if mesh.is_cloud:
-            return _read_cloud(path, mesh, settings)
-        mesh = to_z_up(mesh, settings.up)
-        if not 0 < mesh.area < np.inf:
-            raise InputError(path, "has no area")
-        return sample_cloud(
-            mesh, _OVERSAMPLING * settings.points, derive_seed(settings.seed, mesh.digest)
-        )
+        cloud = to_cloud(path, read_mesh(path), settings.points, settings.up, settings.seed)
+        if (size := len(cloud)) < settings.points:
+            raise InputError(path, f"has only {size} points; set points={size}")
+        return cloud
 
     sources = settings.data, settings.test_data
     training, test = read_splits(*sources, read)
@@ -79,10 +98,11 @@ def make_loss_fn(
 
     def loss_fn(rows: Tensor, progress: float) -> tuple[Tensor, Tensor]:
         rows = rows.to(clouds.device, non_blocking=True)
-        halvings = sum(progress < fraction for fraction in doublings)
-        points = max(settings.points >> halvings, min(settings.points, MIN_POINTS))
+        points = count_points(settings.points, doublings, progress)
         network.density = points / settings.points
-        logits = network(_augment(clouds[rows], points, card.normalisation))
+        batch = clouds[rows]
+        subsets = gather_rows(batch, choose_points(batch, points))
+        logits = network(augment(subsets, card.normalisation))
         smoothing = settings.label_smoothing
         loss = functional.cross_entropy(logits, labels[rows], label_smoothing=smoothing)
         return loss, top1_accuracy(logits, labels[rows])
@@ -90,23 +110,26 @@ def make_loss_fn(
     return loss_fn
 
 
-def _augment(clouds: Tensor, points: int, normalisation: Normalisation) -> Tensor:
-    """Subsample clouds (B, N, 3) to (B, points, 3), and randomly stretch and jitter them."""
-    clouds = gather_rows(clouds, torch.rand_like(clouds[:, :, 0]).argsort(dim=1)[:, :points])
-    stretch = MAX_STRETCH ** (2 * torch.rand_like(clouds[:, :1]) - 1)
-    noise = MAX_JITTER * torch.rand_like(clouds[:, :1, :1]) * torch.randn_like(clouds)
-    return normalise(clouds * stretch + noise, normalisation)
+def count_points(full_points: int, doublings: Sequence[float], progress: float) -> int:
+    """Return the size of a training cloud when the fraction `progress` of the run is done."""
+    halvings = sum(progress < fraction for fraction in doublings)
+    return max(full_points >> halvings, min(full_points, MIN_POINTS))
 
 
-def _read_cloud(path: Path, cloud: Mesh, settings: TrainSettings) -> Tensor:
-    """Return a cloud's points (N, 3) with z up, normalised and in random order."""
-    if len(cloud.vertices) < settings.points:  # A published set has more than its first 1,024.
-        cloud = read_mesh(path, settings.points)
-    if (size := len(cloud.vertices)) < settings.points:
-        raise InputError(path, f"has only {size} points; set points={size}")
-    order = np.random.default_rng(derive_seed(settings.seed, "order")).permutation(size)
-    points = to_z_up(cloud, settings.up).vertices[order[:MAX_POINTS]]
-    return normalise(torch.from_numpy(points)[None])[0].float()
+def choose_points(clouds: Tensor, count: int) -> Tensor:
+    """Choose the indices (B, count) of a random subset of each of the `clouds` (B, N, C)."""
+    return torch.rand_like(clouds[:, :, 0]).argsort(dim=1)[:, :count]
+
+
+def augment(clouds: Tensor, normalisation: Normalisation = "ball") -> Tensor:
+    """Randomly stretch and jitter clouds (B, N, 3), or (B, N, 6) with normals, and normalise."""
+    points = clouds[..., :3]
+    stretch = MAX_STRETCH ** (2 * torch.rand_like(points[:, :1]) - 1)
+    noise = MAX_JITTER * torch.rand_like(points[:, :1, :1]) * torch.randn_like(points)
+    points = points * stretch + noise
+    if clouds.shape[2] == 6:
+        points = torch.cat([points, clouds[..., 3:] / stretch], dim=2)
+    return normalise(points, normalisation)
 
 
 def _with_equal_sizes(shapes: LabelledShapes[Tensor]) -> LabelledShapes[Tensor]:

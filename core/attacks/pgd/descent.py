@@ -63,7 +63,7 @@ class Descent:
         self._settings = settings
         self._project = project
         self._filter = GradientFilter(task)
-        self._ascent = SteepestAscent(task)
+        self._ascent = SteepestAscent(task.budget, task.batch)
         self._guard = None if task.batch.is_cloud else CollisionGuard(task.meshes, project)
         self._rows = list(range(len(task.batch)))
         self._active_task = task

@@ -8,7 +8,7 @@ from torch import Tensor
 from meshwb.core.attacks.projection import BudgetProjection
 from meshwb.core.attacks.task import Task
 from meshwb.core.evaluation.budget import Budget
-from meshwb.core.mesh.batch import EPS, gather
+from meshwb.core.mesh.batch import EPS, MeshBatch, gather
 from meshwb.core.ops.knn import knn_points
 
 SMOOTHING_WIDTH = 0.02
@@ -59,18 +59,16 @@ class SteepestAscent:
     and the gradient itself for the limits on a sum of squares.
     """
 
-    def __init__(self, task: Task) -> None:
-        budget = task.budget
-
+    def __init__(self, budget: Budget, batch: MeshBatch) -> None:
         def typical_shift(limits: Budget) -> Tensor:
-            return BudgetProjection(limits, task.batch).typical_shift[:, None, None]
+            return BudgetProjection(limits, batch).typical_shift[:, None, None]
 
         self._length = typical_shift(budget)
         pointwise = Budget(max_shift=budget.max_shift, max_hausdorff=budget.max_hausdorff)
         self._takes_sign = typical_shift(Budget(linf=budget.linf)) <= self._length
         self._is_pointwise = typical_shift(pointwise) <= self._length
-        self._counts = task.batch.topology.vertex_mask.sum(1)[:, None, None]
-        self._damping = CLOUD_DAMPING if task.batch.is_cloud else MESH_DAMPING
+        self._counts = batch.topology.vertex_mask.sum(1)[:, None, None]
+        self._damping = CLOUD_DAMPING if batch.is_cloud else MESH_DAMPING
 
     def __call__(self, momentum: Tensor) -> Tensor:
         """Map `momentum` (B, V, 3) to a step (B, V, 3) of about the budget's size."""

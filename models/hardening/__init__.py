@@ -1,0 +1,1 @@
+"""Adversarial training, which fine-tunes a classifier against attacks and corruptions."""
