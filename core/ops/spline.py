@@ -36,9 +36,13 @@ class Spline:
         inverse = torch.stack([torch.linalg.inv_ex(matrix).inverse for matrix in system])
         return cls(handles, inverse[:, :, :count])
 
+    def to(self, device: torch.device, dtype: torch.dtype) -> "Spline":
+        """Move and cast the spline. float32 is enough where the handles lie well apart."""
+        return Spline(self.handles.to(device, dtype), self.inverse.to(device, dtype))
+
     def basis_at(self, points: Tensor) -> Tensor:
         """Return the basis functions (B, N, K + 4) at `points` (B, N, 3)."""
-        return _basis(points.double(), self.handles)
+        return _basis(points.to(self.handles.dtype), self.handles)
 
     def weights_at(self, points: Tensor) -> Tensor:
         """Return the weight (B, N, K) of each handle's value at `points` (B, N, 3)."""

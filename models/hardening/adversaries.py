@@ -44,13 +44,14 @@ class SmoothAdversary(nn.Module):
         self._budget = Budget(rms_shift=settings.deformation)
         self._steps = settings.attack_steps
         grid = torch.cartesian_prod(*[torch.linspace(-1, 1, 21)] * 3)
-        self._spline = Spline.from_points(grid[grid.norm(dim=1) < 0.95][None].to(device), HANDLES)
+        spline = Spline.from_points(grid[grid.norm(dim=1) < 0.95][None], HANDLES)
+        self._spline = spline.to(device, torch.float32)
         self.register_buffer("handle_shifts", torch.zeros(shapes, 3, HANDLES, device=device))
 
     def forward(self, batch: Batch, gradient: Gradient, strength: float) -> MeshBatch:
         """Return the batch's shapes, deformed by the fraction `strength` of the limit."""
         clean = batch.shapes
-        weights = self._spline.weights_at(clean.vertices.flatten(0, 1)[None]).to(clean.vertices)
+        weights = self._spline.weights_at(clean.vertices.flatten(0, 1)[None])
         field = HandleField(weights.view(len(clean), -1, HANDLES))
         projection = BudgetProjection(self._budget, clean)
 
@@ -61,7 +62,7 @@ class SmoothAdversary(nn.Module):
         handles = fill(self.handle_shifts[batch.rows])
         for _ in range(self._steps):
             ascent = field.handle_gradient(gradient(strength * field.vertex_shifts(handles)))
-            ascent = nn.functional.normalize(ascent, dim=(1, 2))
+            ascent = nn.functional.normalize(ascent.flatten(1)).view_as(handles)
             handles = fill(handles + STEP_SIZE / math.sqrt(self._steps) * fill(ascent))
         self.handle_shifts[batch.rows] = handles
         return clean.with_vertices(clean.vertices + strength * field.vertex_shifts(handles))

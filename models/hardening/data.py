@@ -128,7 +128,7 @@ def _check_stated_data(card: Card, source: Path, held_out: LabelledShapes[Any]) 
         raise InputError(source, f"is what {card.name} was trained on, its card says; {_REMEDY}")
 
 
-def _with_median_size(shapes: LabelledShapes[Tensor]) -> LabelledShapes[Tensor]:
+def _with_median_size(shapes: LabelledShapes[Any]) -> LabelledShapes[Any]:
     """Cut the larger clouds to the median size, and repeat points of the smaller ones."""
     indices = torch.arange(median_low(map(len, shapes.items)))
     return replace(shapes, items=[cloud[indices % len(cloud)] for cloud in shapes.items])

@@ -118,7 +118,7 @@ def count_points(full_points: int, doublings: Sequence[float], progress: float) 
 
 def choose_points(clouds: Tensor, count: int) -> Tensor:
     """Choose the indices (B, count) of a random subset of each of the `clouds` (B, N, C)."""
-    return torch.rand_like(clouds[:, :, 0]).argsort(dim=1)[:, :count]
+    return torch.rand_like(clouds[:, :, 0]).topk(count, largest=False).indices
 
 
 def augment(clouds: Tensor, normalisation: Normalisation = "ball") -> Tensor:

@@ -117,8 +117,8 @@ def test_a_stopped_run_keeps_its_optimiser(tmp_path, monkeypatch, began_with_muo
 
 
 def test_early_steps_use_fewer_points(tmp_path, monkeypatch):
-    arrays, sizes, augmented = shapes(6), [], point_task._augment
-    monkeypatch.setattr(point_task, "_augment", lambda *a: sizes.append(a[1]) or augmented(*a))
+    arrays, sizes, choose = shapes(6), [], point_task.choose_points
+    monkeypatch.setattr(point_task, "choose_points", lambda *a: sizes.append(a[1]) or choose(*a))
     arrays["points"] = np.tile(arrays["points"], (1, 16, 1))
     settings = settings_for(tmp_path, arrays, points=512, epochs=4)
     state = torch.get_rng_state()
