@@ -19,6 +19,7 @@ from meshwb.core.mesh.mesh import Mesh
 from meshwb.core.names import suggest_name
 from meshwb.core.repair.config import MAX_REMESH_FACES, MIN_REMESH_FACES, UpAxis, from_z_up
 from meshwb.core.victims.config import Capabilities, Feedback, InputType
+from meshwb.models.comparison import Comparison
 from meshwb.models.key_maps import reads_normals, recognise
 from meshwb.models.registry import ARCHITECTURES, Architecture, ArchitectureName, find_architecture
 
@@ -65,6 +66,17 @@ class ImitatorInfo(BaseModel):
     """The number of held-out meshes, on `agreed` of which it gave the victim's top class."""
 
 
+class ModuleOrigin(BaseModel):
+    """Where the code of a hardened module is. The model's file has only its weights."""
+
+    model_config = ConfigDict(frozen=True)
+
+    victim: str
+    """The name of a plug-in's victim."""
+    scores: tuple[float, ...]
+    """The hardened module's scores on fixed inputs, which show if that code has changed."""
+
+
 class HardeningInfo(BaseModel):
     """The model that adversarial training began from, and what it trained against."""
 
@@ -76,6 +88,9 @@ class HardeningInfo(BaseModel):
     threat_model: str
     limits: str
     """What the model was not trained to withstand."""
+    module: ModuleOrigin | None = None
+    comparison: Comparison | None = None
+    """The accuracies before and after, once both models have been audited."""
 
 
 class Card(BaseModel):
@@ -181,6 +196,16 @@ class Card(BaseModel):
     def accuracy(self) -> float | None:
         """The test accuracy from 0 to 1, or None if it was never measured."""
         return self.correct / self.total if self.total else None
+
+    @property
+    def comparison(self) -> Comparison | None:
+        """The accuracies before and after hardening, if the model was hardened and audited."""
+        return self.hardening.comparison if self.hardening else None
+
+    @property
+    def all_warnings(self) -> tuple[str, ...]:
+        """Its warnings, followed by those of the audits before and after hardening."""
+        return self.warnings + (self.comparison.warnings if self.comparison else ())
 
     def metadata(self) -> dict[str, str]:
         """Return the card as a file's header stores it. The file's name supplies the model's."""

@@ -88,16 +88,20 @@ class OwnVictim:
         parameters = self.module.parameters()
         return fingerprint_biases(each.tolist() for each in parameters if each.shape == shape)
 
-    @torch.no_grad()
     def answers_digest(self) -> str:
         """Return a SHA-256 of its scores on fixed inputs, which reflects weights kept anywhere."""
+        return hashlib.sha256(self.trial_scores().numpy().tobytes()).hexdigest()
+
+    @torch.no_grad()
+    def trial_scores(self) -> Tensor:
+        """Return its scores on a few fixed inputs, on the CPU."""
         if isinstance(self.network, CustomSurfaceNetwork):
             victim = self.on(self.device)
             meshes = MeshBatch.from_meshes([next(_trial_meshes(victim))], self.device)
             scores = victim(meshes, BatchedRNG.from_seeds([0], "trial", self.device))
         else:
             scores = self.network(_trial_clouds(self.card).to(self.device), True)
-        return hashlib.sha256(scores.cpu().numpy().tobytes()).hexdigest()
+        return scores.cpu()
 
     def copy_to(self, device: torch.device) -> "OwnVictim":
         """Return the victim with a copy of its module on `device`. A function is not copied."""

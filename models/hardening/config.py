@@ -146,5 +146,10 @@ class HardenProgress(TrainProgress):
     adversarial_accuracy: float = 0.0
     """The accuracy on the attacked training shapes. An audit's attacks are stronger."""
 
+    @property
+    def curves(self) -> dict[str, float]:
+        """The values to plot, by name."""
+        return super().curves | {"adversarial_accuracy": self.adversarial_accuracy}
+
 
 HardenListener = Callable[[HardenProgress], None]

@@ -13,18 +13,18 @@ from torch import Tensor
 from meshwb.core.errors import InputError
 from meshwb.core.io.mesh_io import read_mesh
 from meshwb.core.mesh.mesh import Floats, Mesh
-from meshwb.core.names import find_class, list_names
+from meshwb.core.names import list_names
 from meshwb.core.repair.config import PrepareSettings, to_z_up
 from meshwb.core.victims.base import Victim
 from meshwb.core.victims.config import refuse_cloud
 from meshwb.models.cards import Card
 from meshwb.models.hardening.config import HardenSettings
+from meshwb.models.hardening.splits import find_test_file, with_victims_labels
 from meshwb.models.training.datasets import LabelledShapes, finalise_splits, read_splits
 from meshwb.models.training.fingerprints import find_matches, fingerprint_shape, read_fingerprints
 from meshwb.models.training.mesh_task import Preparer
 from meshwb.models.training.point_task import to_cloud
 
-_TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])")
 _REMEDY = "give test_data that it has never seen"
 
 
@@ -63,13 +63,13 @@ def load_splits(
         return victim.preprocess_mesh(to_z_up(shape, settings.up))
 
     data = settings.data
-    test_data = settings.test_data or _find_test_file(data)
+    test_data = settings.test_data or find_test_file(data)
     source = test_data or data
     training, test = read_splits(data, test_data, read)
-    training = _with_victims_labels(data, training, card)
+    training = with_victims_labels(data, training, card)
     warnings = []
     if test:
-        test = _with_victims_labels(source, test, card)
+        test = with_victims_labels(source, test, card)
     # Copies are found below, by their fingerprints.
     training, held_out = finalise_splits(
         data, test_data, training, test, settings.seed, lambda first, second: False
@@ -96,27 +96,6 @@ def load_splits(
         training = _with_median_size(training)
         held_out = _with_median_size(held_out)
     return Splits(training, held_out, trained, tuple(warnings))
-
-
-def _find_test_file(data: Path) -> Path | None:
-    """Return the file such as `points_test.npz` that lies beside `points_train.npz`, if any."""
-    if not data.is_file():
-        return None
-    beside = data.with_name(_TRAIN.sub("test", data.name))
-    return beside if beside != data and beside.is_file() else None
-
-
-def _with_victims_labels(
-    source: Path, shapes: LabelledShapes[Any], card: Card
-) -> LabelledShapes[Any]:
-    """Spell each label as the victim does, or raise an `InputError` for those that it lacks."""
-    names = {}
-    for label in set(shapes.labels):
-        if (index := find_class(label, card.classes)) is not None:
-            names[label] = card.classes[index]
-    if unknown := sorted(set(shapes.labels) - names.keys()):
-        raise InputError(source, f"has classes that {card.name} lacks: {list_names(unknown)}")
-    return replace(shapes, labels=tuple(names[label] for label in shapes.labels))
 
 
 def _check_stated_data(card: Card, source: Path, held_out: LabelledShapes[Any]) -> None:

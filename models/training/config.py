@@ -132,5 +132,10 @@ class TrainProgress:
     accuracy: float
     """Like `loss`, a mean over the augmented training batches since the last report."""
 
+    @property
+    def curves(self) -> dict[str, float]:
+        """The values to plot, by name."""
+        return {"loss": self.loss, "accuracy": self.accuracy}
+
 
 TrainListener = Callable[[TrainProgress], None]

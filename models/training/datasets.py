@@ -16,7 +16,7 @@ from meshwb.core.seeds import derive_seed
 Item = TypeVar("Item")
 Other = TypeVar("Other")
 
-_HOLD_OUT_EVERY = 10
+HOLD_OUT_EVERY = 10
 """With no test data, one shape in this many of each class is kept for testing."""
 _SAME_AS_TRAINING = "is the training data; leave it out to hold shapes out"
 
@@ -136,7 +136,7 @@ def _hold_out(
     members: dict[str, list[int]] = {}
     for row in order.tolist():
         members.setdefault(shapes.labels[row], []).append(row)
-    held_out = {row for rows in members.values() for row in rows[1::_HOLD_OUT_EVERY]}
+    held_out = {row for rows in members.values() for row in rows[1::HOLD_OUT_EVERY]}
     if not held_out:
         raise InputError(source, "has one shape in each class, which leaves none to test on")
     test = shapes.subset(sorted(held_out), f"shapes held out from {shapes.title}")

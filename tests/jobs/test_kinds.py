@@ -30,12 +30,6 @@ ALLOWED_BRANCHES = {
     "reports/series.py": 4,
     "studies/grid.py": 1,
     "studies/result_index.py": 10,
-    # Only `imitate` makes imitators.
-    "planning/imitators.py": 1,
-    # Advice and output that belong to one command.
-    "cli/flags.py": 1,
-    "cli/queueing.py": 1,
-    "planning/resolver.py": 1,
 }
 """The most places in each file that may test for one kind. Ask the specification instead."""
 

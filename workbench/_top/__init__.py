@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from meshwb.workbench.api.attack_batch import attack_batch
     from meshwb.workbench.api.audit import Audit, audit
     from meshwb.workbench.api.evaluate import evaluate
+    from meshwb.workbench.api.harden import HardenedFile, harden
     from meshwb.workbench.api.imitate import imitate
     from meshwb.workbench.api.meshes import sample
     from meshwb.workbench.api.predict import predict
@@ -42,6 +43,7 @@ _HOMES = {
     "workbench.api.attack_batch": ("attack_batch",),
     "workbench.api.audit": ("Audit", "audit"),
     "workbench.api.evaluate": ("evaluate",),
+    "workbench.api.harden": ("HardenedFile", "harden"),
     "workbench.api.imitate": ("imitate",),
     "workbench.api.predict": ("predict",),
     "workbench.api.meshes": ("sample",),
@@ -49,6 +51,7 @@ _HOMES = {
 __all__ = [
     "Audit",
     "DeviceError",
+    "HardenedFile",
     "InputError",
     "Mesh",
     "MeshwbError",
@@ -64,6 +67,7 @@ __all__ = [
     "black_box",
     "evaluate",
     "function_victim",
+    "harden",
     "imitate",
     "load_module",
     "mesh_victim",

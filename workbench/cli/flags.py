@@ -10,6 +10,7 @@ from meshwb.core.attacks.registry import ATTACKS
 from meshwb.core.defenses.registry import DEFENSES
 from meshwb.workbench.cli.common import switch
 from meshwb.workbench.planning.forms import Draft, flag_fields, form_fields
+from meshwb.workbench.planning.planners import PLANNERS
 from meshwb.workbench.planning.values import Kind
 from meshwb.workbench.specs.fields import SettingField
 from meshwb.workbench.workspace.store import Workspace
@@ -38,7 +39,7 @@ def _option(kind: Kind, name: str, field: SettingField) -> Any:
     meaning = field.info.description or ""
     if name in _BUILT_IN:
         meaning += f" Built in: {', '.join(_BUILT_IN[name])}."
-    if kind == "evaluate" and field.usage.inherited_from:
+    if field.usage.inherited_from and PLANNERS[kind].spec_class.inherits_settings:
         meaning += f" Default: {field.usage.inherited_from}."
     elif field.default and not is_switch:
         meaning += f" Default: {field.default}."

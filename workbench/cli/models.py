@@ -55,7 +55,10 @@ def print_card(card: Card | DefenseCard, file: Path) -> None:
     """Print a model's card as a table, followed by its warnings."""
     rows = _defense_rows(card, file) if isinstance(card, DefenseCard) else _rows(card)
     print_table(None, ((title, text) for title, text in rows.items() if text))
-    for warning in card.warnings:
+    if isinstance(card, Card) and (comparison := card.comparison):
+        print()
+        print_table([title.upper() for title in comparison.COLUMNS], comparison.format_rows())
+    for warning in card.all_warnings if isinstance(card, Card) else card.warnings:
         say(warning, "yellow")
 
 

@@ -35,6 +35,7 @@ def full_document(workspace: Workspace, run: Run) -> dict[str, Any]:
     audit = _summarise_if_audit(workspace, run)
     return run_document(run) | {
         **(audit.model_dump(mode="json") if audit else {}),
+        **(_comparison_document(card) if card else {}),
         "model": card_document(card, published_file(workspace, run)) if card else None,
         "success_rate": summary.success.value if summary.success else None,
         "command": run.spec.command(),
@@ -42,6 +43,12 @@ def full_document(workspace: Workspace, run: Run) -> dict[str, Any]:
         "summary": summary.model_dump(mode="json"),
         "meshes": [_item_document(item) for item in list_items(workspace, run.id)],
     }
+
+
+def _comparison_document(card: Card | DefenseCard) -> dict[str, Any]:
+    if not (isinstance(card, Card) and card.comparison):
+        return {}
+    return card.comparison.model_dump(mode="json") | {"warnings": list(card.all_warnings)}
 
 
 def _summarise_if_audit(workspace: Workspace, run: Run) -> AuditSummary | None:
@@ -98,9 +105,12 @@ def exit_status(runs: Sequence[Run], asked: int) -> int:
 
 def _trained_card(workspace: Workspace, run: Run) -> Card | DefenseCard | None:
     """Return the card of the model that the run trained, unless the model has been removed."""
-    if run.model and run.state == "done" and (file := published_file(workspace, run)).exists():
-        return read_model_card(run, file)
-    return None
+    if not (
+        run.model and run.state == "done" and list_items(workspace, run.id)[-1].state == "done"
+    ):
+        return None
+    file = published_file(workspace, run)
+    return read_model_card(run, file) if file.exists() else None
 
 
 def _folder_rows(workspace: Workspace, run: Run) -> list[tuple[str, object]]:

@@ -113,7 +113,7 @@ class _Display(Progress):
 
     def _progress(self, run: Run) -> tuple[float, str]:
         lives = read_live(self._workspace, run.id) if run.running else []
-        parts = [] if run.model else [f"{run.done}/{run.total}"]
+        parts = [] if run.model and run.total == 1 else [f"{run.done}/{run.total}"]
         if run.fooled:
             parts.append(f"{run.fooled} fooled")
         if run.state != "running":

@@ -1,4 +1,4 @@
-"""Commands that start work: `audit`, `attack`, `evaluate`, `train`, `imitate` and `clone`."""
+"""Commands that start work: `audit`, `attack`, `evaluate`, `train` and their like."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -137,6 +137,12 @@ def train(
     return Draft(kind="train", values={"architecture": architecture or ""} | values)
 
 
+@_command("harden")
+def harden(workspace: Workspace, values: Values) -> Draft:
+    """Fine-tune a copy of a victim by adversarial training, and audit it before and after."""
+    return Draft(kind="harden", values=values)
+
+
 @_command("imitate")
 def imitate(workspace: Workspace, values: Values) -> Draft:
     """Train a surrogate (imitator) from queries to a victim, for the black-box walk attack."""
@@ -167,7 +173,8 @@ def _queue(
     _announce_queued(workspace, plans, ids)
     documents, status = wait_and_report(workspace, ids, detach, as_json)
     if as_json:
-        alone = drafts[0].kind in ("evaluate", "audit") and len(documents) == 1
+        spec = plans[0].specs[0]
+        alone = (spec.reported_alone or spec.audit_plan) and len(documents) == 1
         print_json(documents[0] if alone else {"runs": documents})
     raise typer.Exit(status)
 
@@ -198,6 +205,8 @@ def _announce_queued(workspace: Workspace, plans: Sequence[Plan], ids: Sequence[
 
 def _describe_size(plan: Plan) -> str:
     text = count_noun(plan.meshes, "shape", "shapes") if plan.meshes else "a training"
+    if audited := sum(shapes for _, shapes in plan.specs[0].later_work):
+        text += f" and {count_noun(audited, 'audit', 'audits')} of a shape"
     if plan.jobs > 1:
         text = f"{plan.jobs} runs of {text}"
     if plan.first:

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from meshwb.core.errors import InputError
+from meshwb.models.cards import read_card
 from meshwb.workbench.plugins.registry import Plugin, list_plugins, remove_plugin, save_plugin
+from meshwb.workbench.versioning import file_stamp
 from meshwb.workbench.workspace.db.runs import Run
 from meshwb.workbench.workspace.store import Workspace
 
@@ -25,12 +28,24 @@ class PluginBundle:
 def bundle_plugins(run: Run) -> list[PluginBundle]:
     """List the plug-ins that a run uses. Only those registered on the head node are ever sent."""
     names = {run.victim, *map(str, run.spec.flat().values())}
-    names |= {Path(file.path).stem for files in run.spec.pinned_files.values() for file in files}
+    pinned = [Path(file.path) for files in run.spec.pinned_files.values() for file in files]
+    names |= {path.stem for path in pinned}
+    models = [Path(run.victim_path), *pinned] if run.victim_path else pinned
+    names |= {name for path in models if (name := _find_module_code(path, file_stamp(path)))}
     return [
         PluginBundle(plugin, _find_data_files((plugin.file, *plugin.neighbours), plugin.digest))
         for plugin in list_plugins()
         if names & {*plugin.victims, *plugin.attacks, *plugin.defenses}
     ]
+
+
+@lru_cache(64)
+def _find_module_code(path: Path, stamp: str | None) -> str | None:
+    """Name the plug-in's victim whose code a hardened module needs. `stamp` is only a cache key."""
+    with suppress(InputError):  # It may be no model. The node reports one that is damaged.
+        if (hardening := read_card(path).hardening) and hardening.module:
+            return hardening.module.victim
+    return None
 
 
 def install_plugins(mirror: Workspace, bundles: Sequence[PluginBundle]) -> None:

@@ -7,6 +7,7 @@ import math
 import shutil
 from collections.abc import Sequence
 
+from meshwb.core.errors import InputError
 from meshwb.workbench.jobs.kinds.registry import KINDS
 from meshwb.workbench.jobs.messages import ItemResult
 from meshwb.workbench.jobs.model_files import published_file
@@ -16,6 +17,8 @@ from meshwb.workbench.workspace.db import updates
 from meshwb.workbench.workspace.db.runs import (
     Item,
     Run,
+    all_items_ended,
+    find_run,
     is_hidden_run,
     list_dependent_runs,
     list_running_ids,
@@ -75,7 +78,9 @@ def record_interruption(workspace: Workspace, item: Item, cause: str, max_tries:
     tries = item.tries + 1
     failure = f"{cause}, and it has had {tries} tries" if tries >= max_tries else None
     clear_live(workspace, item.run, item.number)
-    updates.count_interruption(workspace, item, failure)
+    with workspace.transaction():
+        updates.count_interruption(workspace, item, failure)
+        _add_next_items(workspace, item.run)
     outcome = f"failed: {failure}" if failure else f"{cause}; trying again"
     log(workspace, item.run, f"{item.name}: {outcome}")
 
@@ -104,8 +109,11 @@ def _update_spec(workspace: Workspace, run_id: int, spec: Spec) -> None:
         _update_spec(workspace, run.id, KINDS[run.kind].inherit(run.spec, spec))
 
 
-def finish(workspace: Workspace, run: Run, item: Item, reply: ItemResult, seconds: float) -> None:
-    """Record how an item ended. The log is written first, so a finished run's log is complete."""
+def finish(workspace: Workspace, run: Run, item: Item, reply: ItemResult, seconds: float) -> bool:
+    """Record how an item ended, and return whether it was the last that the run had.
+
+    The log is written first, so a finished run's log is complete.
+    """
     for line in _describe_end(reply):
         log(workspace, run.id, f"{item.name}: {line}")
     clear_live(workspace, run.id, item.number)
@@ -114,6 +122,20 @@ def finish(workspace: Workspace, run: Run, item: Item, reply: ItemResult, second
             workspace, item, reply.state, cause=reply.cause, result=reply.result, seconds=seconds
         )
         KINDS[run.kind].record(workspace, run, run.spec, item, reply)
+        return _add_next_items(workspace, run.id)
+
+
+def _add_next_items(workspace: Workspace, run_id: int) -> bool:
+    """If all of a run's items have ended, add any that follow them and return True."""
+    if not (all_items_ended(workspace, run_id) and (run := find_run(workspace, run_id))):
+        return False
+    try:
+        entries = KINDS[run.kind].make_next_items(workspace, run, run.spec)
+    except InputError as error:
+        stop_run(workspace, run.id, str(error))
+    else:
+        updates.append_items(workspace, run, entries)
+    return True
 
 
 def _describe_end(reply: ItemResult) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from meshwb.workbench.planning.pace import Pace, work_ratio
 from meshwb.workbench.planning.planners import PLANNERS
 from meshwb.workbench.specs.runs import Planned, Spec
-from meshwb.workbench.workspace.db.runs import Run, list_timed_runs
+from meshwb.workbench.workspace.db.runs import Run, list_items, list_timed_runs
 from meshwb.workbench.workspace.store import Workspace
 
 MAX_PAST_RUNS = 200
@@ -28,13 +28,14 @@ def estimate_each(workspace: Workspace, work: Sequence[tuple[Planned, int]]) -> 
 
     def estimate(spec: Planned, meshes: int) -> float | None:
         if past := similar_runs.get(_speed_key(spec)):
-            pace: Pace | None = _measured_pace(spec, past)
+            pace: Pace | None = _measured_pace(workspace, spec, past)
         else:
             pace = PLANNERS[spec.kind].typical_pace(workspace, spec)
-        if pace is None:
+        later = [estimate(*work) for work in spec.later_work]
+        if pace is None or None in later:
             return None
         items = 1 if spec.makes_model else meshes
-        return pace.seconds * max(items / pace.parallel, min(items, 1))
+        return pace.seconds * max(items / pace.parallel, min(items, 1)) + sum(filter(None, later))
 
     return [estimate(spec, meshes) for spec, meshes in work]
 
@@ -46,7 +47,7 @@ def _speed_key(spec: Spec) -> tuple[object, ...]:
     return spec.kind, frozenset((name, values.get(name)) for name in names)
 
 
-def _measured_pace(spec: Planned, past: Sequence[Run]) -> Pace:
+def _measured_pace(workspace: Workspace, spec: Planned, past: Sequence[Run]) -> Pace:
     """Scale the pace of the past run whose amount of work is nearest to that of `spec`."""
     repeats = PLANNERS[spec.kind].repeats(spec)
     settings = spec.flat()
@@ -55,6 +56,8 @@ def _measured_pace(spec: Planned, past: Sequence[Run]) -> Pace:
         return work_ratio(repeats, settings, run.spec.flat())
 
     nearest = min(past, key=lambda run: abs(math.log(ratio(run))))
+    if spec.makes_model:
+        return Pace(list_items(workspace, nearest.id)[0].seconds * ratio(nearest), 1)
     items = max(nearest.completed - nearest.skipped, 1)
     return Pace(nearest.seconds / items * ratio(nearest), nearest.parallel)
 

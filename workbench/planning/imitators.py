@@ -35,7 +35,7 @@ def bind_imitator(
     Without a workspace, only files and shipped imitators are found.
     """
     trainings = find_models_in_training(workspace) if workspace else {}
-    producers = {name: run for name, run in trainings.items() if run.kind == "imitate"}
+    producers = {name: run for name, run in trainings.items() if run.spec.makes_imitator}
     if workspace and spec.imitator in producers:
         return _await_imitator(workspace, spec, producers[spec.imitator])
     if spec.imitator:
@@ -66,16 +66,16 @@ def _await_imitator(workspace: Workspace, spec: AttackSpec, producer: Run) -> At
 def plan_imitator(workspace: Workspace, victim: VictimFile, device: str) -> ImitateSpec:
     """Return the run that `meshwb imitate --victim` would queue."""
     settings = ImitateSettings(**dict(ImitateSettings()) | find_training_data(workspace, victim))
-    name = choose_imitator_name(workspace, victim)
+    name = choose_model_name(workspace, victim, "imitator")
     return ImitateSpec(victim=victim.reference, name=name, device=device, settings=settings)
 
 
-def choose_imitator_name(workspace: Workspace, victim: VictimFile) -> str:
-    """Return an unused name for a new imitator of this victim."""
+def choose_model_name(workspace: Workspace, victim: VictimFile, suffix: str) -> str:
+    """Return an unused name, such as `VICTIM-imitator-2`, for a model made from this victim."""
     stem = re.sub(r"[^\w.=+-]", "_", victim.card.name)[:100].lstrip(".=+-") or "victim"
     taken = {*model_names(workspace), *find_models_in_training(workspace)}
-    numbered = (f"{stem}-imitator-{number}" for number in itertools.count(2))
-    names = itertools.chain([f"{stem}-imitator"], numbered)
+    numbered = (f"{stem}-{suffix}-{number}" for number in itertools.count(2))
+    names = itertools.chain([f"{stem}-{suffix}"], numbered)
     return next(name for name in names if name not in taken)
 
 

@@ -8,7 +8,9 @@ from meshwb.models.registry import ARCHITECTURES
 from meshwb.workbench.environment import default_processes
 from meshwb.workbench.planning.validation import find_attack
 from meshwb.workbench.specs.attack import AttackSpec
+from meshwb.workbench.specs.audit import AuditSpec
 from meshwb.workbench.specs.evaluate import EvaluateSpec
+from meshwb.workbench.specs.harden import HardenSpec
 from meshwb.workbench.specs.imitate import ImitateSpec
 from meshwb.workbench.workspace.models import find_victim
 from meshwb.workbench.workspace.store import Workspace
@@ -23,6 +25,12 @@ SWEEP_SECONDS = 0.6
 """The time to sweep one mesh's transformations, on PointNet and one core."""
 QUERY_SECONDS = 0.015
 """The time that a surrogate's training takes for each query."""
+AUDIT_SECONDS = 4.0
+"""The time to audit one shape within one budget, on PointNet and one core."""
+HARDENING_SECONDS = 0.01
+"""The time to train against one threat on one shape for one epoch, on PointNet and one core."""
+MAX_TRAINING_SPEEDUP = 4
+"""How many cores a training is assumed to make use of."""
 
 
 class Pace(NamedTuple):
@@ -74,6 +82,24 @@ def evaluation_pace(workspace: Workspace, spec: EvaluateSpec) -> Pace | None:
 def imitation_pace(workspace: Workspace, spec: ImitateSpec) -> Pace:
     """Estimate the time of a surrogate's training from its number of queries."""
     return Pace(QUERY_SECONDS * spec.flat()["queries"], 1)
+
+
+def audit_pace(workspace: Workspace, spec: AuditSpec) -> Pace | None:
+    """Estimate an audit's pace from the cost of its victim and its number of budgets."""
+    cost = _victim_cost(workspace, spec)
+    if cost is None:
+        return None
+    return Pace(AUDIT_SECONDS * cost * len(spec.budgets.expand()), default_processes())
+
+
+def hardening_pace(workspace: Workspace, spec: HardenSpec) -> Pace | None:
+    """Estimate the time of a hardening's training, without that of its audits."""
+    network = ARCHITECTURES.get(find_victim(workspace, spec.victim).card.architecture)
+    if network is None:
+        return None
+    passes = spec.training_shapes * spec.flat()["epochs"] * len(spec.audits)
+    speedup = max(1, min(default_processes(), MAX_TRAINING_SPEEDUP))
+    return Pace(HARDENING_SECONDS * network.attack_cost * passes / speedup, 1)
 
 
 def _victim_cost(workspace: Workspace, spec: AttackSpec | EvaluateSpec) -> float | None:

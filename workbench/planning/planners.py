@@ -5,7 +5,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from meshwb.workbench.planning import attacks, audits, evaluations, pace, queueing, trainings
+from meshwb.workbench.planning import (
+    attacks,
+    audits,
+    evaluations,
+    hardenings,
+    pace,
+    queueing,
+    trainings,
+)
 from meshwb.workbench.planning.catalog import Catalog
 from meshwb.workbench.planning.checker import INPUT_ERRORS, Checker
 from meshwb.workbench.planning.values import Kind, Values
@@ -14,6 +22,7 @@ from meshwb.workbench.specs.audit import AuditSpec
 from meshwb.workbench.specs.base import RunSpec
 from meshwb.workbench.specs.evaluate import EvaluateSpec
 from meshwb.workbench.specs.fields import Fields
+from meshwb.workbench.specs.harden import HardenSpec
 from meshwb.workbench.specs.imitate import ImitateSpec
 from meshwb.workbench.specs.train import TrainSpec
 from meshwb.workbench.workspace.store import Workspace
@@ -74,6 +83,7 @@ PLANNERS: dict[Kind, Planner[Any]] = {
         audits.resolve_audit,
         queueing.plan_audit,
         audits.audit_defaults,
+        typical_pace=pace.audit_pace,
     ),
     "evaluate": Planner(
         EvaluateSpec,
@@ -98,5 +108,14 @@ PLANNERS: dict[Kind, Planner[Any]] = {
         trainings.imitation_defaults,
         repeats=lambda spec: ("queries",),
         typical_pace=pace.imitation_pace,
+    ),
+    "harden": Planner(
+        HardenSpec,
+        hardenings.hardening_fields,
+        hardenings.resolve_hardening,
+        queueing.plan_training,
+        repeats=lambda spec: ("epochs",),
+        typical_pace=pace.hardening_pace,
+        explain_unused=hardenings.explain_unused_setting,
     ),
 }

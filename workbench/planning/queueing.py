@@ -23,6 +23,7 @@ from meshwb.workbench.planning.values import absolute
 from meshwb.workbench.specs.attack import AttackSpec
 from meshwb.workbench.specs.audit import AuditSpec
 from meshwb.workbench.specs.evaluate import EvaluateSpec
+from meshwb.workbench.specs.harden import HardenSpec
 from meshwb.workbench.specs.imitate import ImitateSpec
 from meshwb.workbench.specs.runs import Planned
 from meshwb.workbench.specs.train import TrainSpec
@@ -32,7 +33,7 @@ from meshwb.workbench.workspace.models import new_model_path
 from meshwb.workbench.workspace.store import Workspace
 
 Attacking = TypeVar("Attacking", bound=AttackSpec)
-Training = TypeVar("Training", TrainSpec, ImitateSpec)
+Training = TypeVar("Training", TrainSpec, ImitateSpec, HardenSpec)
 
 
 @dataclass

@@ -70,6 +70,7 @@ def resolve(catalog: Catalog, request: Request) -> Resolution:
         resolution.invalid[swept[-1]] = f"that is {count:,} runs; the most is {MAX_RUNS:,}"
         return resolution
 
+    planner = PLANNERS[request.kind]
     all_fields: Fields = {}
     seen = set()
     for values, fields in _expand(catalog, request):
@@ -81,9 +82,13 @@ def resolve(catalog: Catalog, request: Request) -> Resolution:
             continue
         seen.add(variant)
         checker = Checker(catalog)
-        spec = PLANNERS[request.kind].resolve(checker, values)
+        spec = planner.resolve(checker, values)
         for name, cause in checker.errors.items():
-            if request.kind == "evaluate" and name in values and name not in request.options:
+            if (
+                planner.spec_class.inherits_settings
+                and name in values
+                and name not in request.options
+            ):
                 cause += _inheritance_hint(request, name, fields)
             resolution.invalid.setdefault(name, cause)
         if spec and not checker.errors:

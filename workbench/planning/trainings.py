@@ -10,7 +10,7 @@ from meshwb.models.distill.config import ImitateSettings
 from meshwb.models.registry import ARCHITECTURES
 from meshwb.workbench.planning.catalog import Catalog
 from meshwb.workbench.planning.checker import Checker
-from meshwb.workbench.planning.imitators import choose_imitator_name, find_training_data
+from meshwb.workbench.planning.imitators import choose_model_name, find_training_data
 from meshwb.workbench.planning.screening import check_is_mesh, check_mesh_argument
 from meshwb.workbench.planning.values import Values, absolute, exists, is_on, list_choices
 from meshwb.workbench.specs.fields import Fields
@@ -36,7 +36,7 @@ def resolve_training(checker: Checker, values: Values) -> TrainSpec | None:
         checker.errors["architecture"] = f"no network {architecture}; {hint}"
     record = ARCHITECTURES.get(architecture)
     takes_points = record is not None and not record.takes_meshes
-    located = _locate_data(checker, TrainSpec.common_fields(), values, takes_points)
+    located = locate_data(checker, TrainSpec.common_fields(), values, takes_points)
     if is_on(values.get("start")):
         with checker.blame("start"):
             start = checker.catalog.find_victim(str(values["start"]))
@@ -61,7 +61,7 @@ def imitation_defaults(catalog: Catalog, values: Values) -> Iterator[Values]:
 
 def resolve_imitation(checker: Checker, values: Values) -> ImitateSpec | None:
     """Return the specification of one training of a surrogate."""
-    located = _locate_data(checker, ImitateSpec.common_fields(), values, takes_points=False)
+    located = locate_data(checker, ImitateSpec.common_fields(), values, takes_points=False)
     spec = checker.validate(ImitateSpec, located)
     victim = None
     if spec:
@@ -73,11 +73,11 @@ def resolve_imitation(checker: Checker, values: Values) -> ImitateSpec | None:
         return None
     name = spec.name
     if not name and checker.catalog.workspace:
-        name = choose_imitator_name(checker.catalog.workspace, victim)
+        name = choose_model_name(checker.catalog.workspace, victim, "imitator")
     return spec.revise(victim=victim.reference, name=name, settings=settings)
 
 
-def _locate_data(
+def locate_data(
     checker: Checker, fields: Fields, values: Values, takes_points: bool
 ) -> dict[str, object]:
     """Return the values with an absolute path for each file, folder or data set that they name."""

@@ -1,5 +1,6 @@
 """Finding attacks and defences by name, and checking that the parts of a run fit together."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -124,7 +125,9 @@ def field_errors(model: type[BaseModel], error: ValidationError) -> list[InputEr
     fields = describe_fields(model)
     errors = []
     for fault in error.errors():
-        name = str(fault["loc"][0]) if fault["loc"] else next(iter(fields))
+        # A fault of several fields together goes to the first that its message names.
+        named = (word for word in re.findall(r"\w+", fault["msg"]) if word in fields)
+        name = str(fault["loc"][0]) if fault["loc"] else next(named, next(iter(fields)))
         message = fault["msg"].replace("Input should", "must").replace("Field ", "is ")
         if fault["type"] in _NUMBERS:
             message = f"must be {_NUMBERS[fault['type']]}, not {fault['input']!r}"

@@ -7,7 +7,7 @@ from typing import Literal
 from meshwb.core.io.user_files import expand_home
 from meshwb.workbench.specs.text import as_text
 
-Kind = Literal["attack", "audit", "evaluate", "train", "imitate"]
+Kind = Literal["attack", "audit", "evaluate", "train", "imitate", "harden"]
 """The kinds of run that users request."""
 Values = Mapping[str, object]
 """Settings by name, not yet validated."""

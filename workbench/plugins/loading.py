@@ -14,8 +14,9 @@ from meshwb.core.errors import InputError
 from meshwb.core.io.user_files import expand_home, naming_errors
 from meshwb.core.physical.config import ScanSettings
 from meshwb.core.repair.config import PrepareSettings
-from meshwb.models.cards import shipped_cards
+from meshwb.models.cards import ModuleOrigin, read_card, shipped_cards
 from meshwb.models.custom import OwnVictim
+from meshwb.models.hardening.model_file import copy_with_hardening
 from meshwb.models.importing.replay import recording_searches
 from meshwb.workbench.plugins.importing import import_plugin, read_components
 from meshwb.workbench.plugins.pinning import find_pinned_defense, find_pinned_victim
@@ -25,9 +26,13 @@ from meshwb.workbench.plugins.registry import (
     code_digest,
     list_plugins,
     save_plugin,
+    victim_plugins,
 )
 from meshwb.workbench.plugins.victim_code import victim_code_digest
 from meshwb.workbench.specs.attack import AttackSpec
+
+_SCORE_TOLERANCE = 0.02
+"""How far a hardened module's logits may differ, as they do between CPUs and GPUs."""
 
 
 def add_plugin(file: Path, models: Collection[str] = ()) -> Plugin:
@@ -74,7 +79,7 @@ def add_plugin(file: Path, models: Collection[str] = ()) -> Plugin:
     return plugin
 
 
-def load_plugin_victim(name: str, digest: str) -> OwnVictim:
+def load_plugin_victim(name: str, digest: str | None) -> OwnVictim:
     """Load a plug-in's victim, and check that its code and weights still match `digest`."""
     plugin = find_pinned_victim(name, digest)
     victim = plugin.load("VICTIMS", name, OwnVictim)
@@ -86,6 +91,41 @@ def load_plugin_victim(name: str, digest: str) -> OwnVictim:
             "import; after a change, `meshwb plugins add` registers it again",
         )
     return victim
+
+
+def load_hardened_module(path: Path) -> OwnVictim:
+    """Load a hardened module's weights into a copy of the registered victim that has its code.
+
+    The file only names that victim. It must still give the scores that it gave when it was made,
+    so an edit to the plug-in cannot change the model unnoticed.
+    """
+    hardening = read_card(path).hardening
+    remedy = "`victim.with_weights(FILE)` loads it in Python, or in a plug-in"
+    if not (origin := hardening and hardening.module):
+        raise InputError(path, f"holds the weights of a module, and none of its code: {remedy}")
+    if not (plugin := victim_plugins().get(origin.victim)):
+        cause = f"needs the code of the victim {origin.victim}, which no registered plug-in has"
+        raise InputError(path, f"{cause}; `meshwb plugins add` registers one")
+    victim = plugin.load("VICTIMS", origin.victim, OwnVictim).with_weights(path)
+    scores = victim.trial_scores().flatten()
+    expected = scores.new_tensor(origin.scores)
+    if not scores.allclose(expected, rtol=_SCORE_TOLERANCE, atol=_SCORE_TOLERANCE):
+        cause = f"answers differently since the code of {origin.victim} in {plugin.file} changed"
+        raise InputError(path, f"{cause}. Restore that code, or harden it again")
+    return victim
+
+
+def record_origin(path: Path, start: OwnVictim, name: str) -> None:
+    """Name in a hardened module's card the registered victim that has its code.
+
+    `start` is the victim called `name` that it began from, which may itself be a hardened one.
+    """
+    earlier = start.card.hardening and start.card.hardening.module
+    origin = ModuleOrigin(
+        victim=earlier.victim if earlier and name not in victim_plugins() else name,
+        scores=tuple(start.with_weights(path).trial_scores().flatten().tolist()),
+    )
+    copy_with_hardening(path, path, module=origin)
 
 
 def load_plugin_defense(name: str, digest: str | None) -> OwnDefense:

@@ -24,10 +24,13 @@ def model_facts(card: Card) -> dict[str, str]:
         f"in the unit {card.normalisation}" if card.capabilities.takes_points else card.size
     )
     fit = card.imitates
+    hardening = card.hardening
     return {
         "Network": ", ".join(network),
         "Differences": card.differences,
         "Imitates": fit.name if fit else "",
+        "Hardened": f"From {hardening.start}. {hardening.threat_model}" if hardening else "",
+        "Limits": hardening.limits if hardening else "",
         "Agreement": describe_agreement(card),
         "Queries": f"{fit.queries:,}" if fit else "",
         "Accuracy": "" if fit else describe_accuracy(card),

@@ -72,7 +72,13 @@ class RunSpec(BaseModel):
     gives_verdicts: ClassVar[bool] = False
     """Whether each item ends with a result folder and a verdict."""
     makes_model: ClassVar[bool] = False
-    """Whether the run is a single training, which ends with a model file."""
+    """Whether the run's first item is a training, and the run ends with a model file."""
+    makes_imitator: ClassVar[bool] = False
+    """Whether that model is an imitator of the run's victim, which an attack may wait for."""
+    reported_alone: ClassVar[bool] = False
+    """Whether its command's `--json` gives a single run's document with no list around it."""
+    inherits_settings: ClassVar[bool] = False
+    """Whether the settings that have `Usage.inherited_from` default to those of another run."""
     leading_fields: ClassVar[tuple[str, ...]] = ()
     """The settings that come first in forms and commands, in their order."""
 
@@ -127,6 +133,11 @@ class RunSpec(BaseModel):
     def audit_plan(self) -> AuditPlan | None:
         """The cascade's version and the budgets, if the run is an audit."""
         return None
+
+    @property
+    def later_work(self) -> Sequence[tuple[Any, int]]:
+        """The work that follows a training in the same run: specifications and counts of shapes."""
+        return ()
 
     @property
     def source_run(self) -> int | None:

@@ -29,6 +29,9 @@ class EvaluateSpec(JudgedSpec):
 
     leading_fields = ("run", "victim")
 
+    reported_alone = True
+    inherits_settings = True
+
     kind: Literal["evaluate"] = "evaluate"
     run: Annotated[
         int,

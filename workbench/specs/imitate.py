@@ -15,6 +15,7 @@ class ImitateSpec(RunSpec):
     """Training a surrogate on the answers of a victim."""
 
     makes_model = True
+    makes_imitator = True
 
     kind: Literal["imitate"] = "imitate"
     victim: VictimName

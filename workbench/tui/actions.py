@@ -238,6 +238,7 @@ PAGES: dict[PageName, tuple[Action, ...]] = {
     "evaluate": _form_actions("evaluate RUN"),
     "train": _form_actions("train ARCHITECTURE"),
     "imitate": _form_actions("imitate --victim V"),
+    "harden": _form_actions("harden --victim V"),
     "result": RESULT,
     "cell": RESULT,
     "compare": (

@@ -45,6 +45,7 @@ PAGE_CLASSES: dict[PageName, str] = {
     "evaluate": "new_run:EvaluatePage",
     "train": "new_run:TrainPage",
     "imitate": "new_run:ImitatePage",
+    "harden": "new_run:HardenPage",
     "result": "result:ResultPage",
     "cell": "cell:CellPage",
     "compare": "compare:ComparePage",

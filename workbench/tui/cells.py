@@ -43,7 +43,7 @@ def chamfer_cell(item: Item | None) -> Cell:
 
 
 def _progress(run: Run) -> Cell:
-    if run.model:
+    if run.model and run.total == 1:
         return BLANK
     counts = f"{run.done}/{run.total}"
     if run.finished:

@@ -19,7 +19,7 @@ from meshwb.workbench.workspace.results import CURVES_FILE, Curves, read_curves
 from meshwb.workbench.workspace.store import Workspace
 
 LEADING_CURVES = ("loss", "success", "curvature")
-FRACTION_CURVES = ("success", "accuracy")
+FRACTION_CURVES = ("success", "accuracy", "adversarial_accuracy")
 """The curves whose values lie between 0 and 1."""
 INDEX_COLUMNS = ("step", "round")
 

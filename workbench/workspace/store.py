@@ -103,6 +103,10 @@ class Workspace:
     def keep(self, path: Path) -> None:
         """Declare that a new file or folder must persist. A cluster node uploads it."""
 
+    def restore_paths(self, text: str) -> str:
+        """Replace the paths that `fetch` returned with their originals, in a path or a message."""
+        return text
+
     def transaction(self) -> AbstractContextManager[None]:
         """Make the database reads and changes inside a `with` block one atomic step."""
         return self.db.transaction()

@@ -51,13 +51,17 @@ class RunKind(Generic[SpecT]):
     """How the runs with one class of specification are queued, executed and delivered."""
 
     stages: ClassVar[tuple[Stage, ...]]
-    """In order. Every item starts with the first, and may skip later ones or end early."""
+    """In order. An item starts with `first_stage`, and may skip later ones or end early."""
     interactive: ClassVar[bool] = False
     """Whether a screen waits for it. It then runs locally, in a process beyond the cores' count."""
 
     def find_stage(self, name: str) -> Stage:
         """Return the stage with this name."""
         return {stage.name: stage for stage in self.stages}[name]
+
+    def first_stage(self, run: Run) -> Stage:
+        """Return the stage with which the run's pending items start."""
+        return self.stages[0]
 
     def needs_device_from(self, stage: Stage) -> bool:
         """Return whether this stage or a later one runs on the run's device."""
@@ -76,6 +80,15 @@ class RunKind(Generic[SpecT]):
     ) -> Sequence[DatasetEntry]:
         """Return one entry for each item of a new run, given the meshes of its plan."""
         return entries
+
+    def make_next_items(
+        self, workspace: Workspace, run: Run, spec: SpecT
+    ) -> Sequence[DatasetEntry]:
+        """Return entries for further items, now that all of the run's items have ended.
+
+        They are added in the transaction that ends the last item, so the run never looks finished.
+        """
+        return ()
 
     def bind_artifacts(self, workspace: Workspace, spec: SpecT, victim: VictimFile | None) -> SpecT:
         """Fill in each missing artifact for which a file or a producer exists.

@@ -6,6 +6,7 @@ from meshwb.workbench.jobs.kinds.attack import AttackKind
 from meshwb.workbench.jobs.kinds.audit import AuditKind
 from meshwb.workbench.jobs.kinds.base import RunKind
 from meshwb.workbench.jobs.kinds.evaluate import EvaluateKind
+from meshwb.workbench.jobs.kinds.harden import HardenKind
 from meshwb.workbench.jobs.kinds.inspect import InspectKind
 from meshwb.workbench.jobs.kinds.prepare import PrepareKind
 from meshwb.workbench.jobs.kinds.train import ImitateKind, TrainKind
@@ -16,6 +17,7 @@ KINDS: dict[str, RunKind[Any]] = {
     "evaluate": EvaluateKind(),
     "train": TrainKind(),
     "imitate": ImitateKind(),
+    "harden": HardenKind(),
     "prepare": PrepareKind(),
     "survey": InspectKind(),
 }

@@ -14,10 +14,16 @@ from meshwb.core.io.user_files import file_digest
 from meshwb.core.protocol.pipeline import VictimPipeline
 from meshwb.core.victims.base import Victim
 from meshwb.core.victims.point_cloud import Defense
+from meshwb.models.cards import read_card
+from meshwb.models.custom import OwnVictim
 from meshwb.models.defenses.loading import apply_defense
 from meshwb.models.loading import load_victim
 from meshwb.workbench.jobs.dependencies import check_file
-from meshwb.workbench.plugins.loading import load_plugin_defense, load_plugin_victim
+from meshwb.workbench.plugins.loading import (
+    load_hardened_module,
+    load_plugin_defense,
+    load_plugin_victim,
+)
 from meshwb.workbench.plugins.pinning import StaleError
 from meshwb.workbench.plugins.registry import VICTIM_SUFFIX
 from meshwb.workbench.specs.base import DefendedSpec, PinnedFile, RunSpec
@@ -47,11 +53,20 @@ def stops_run(path: Path | str) -> Iterator[None]:
 @lru_cache(8)
 def load_pinned_victim(path: Path, digest: str, device: str) -> Victim:
     """Load a checkpoint or a plug-in's victim, which must still have this digest."""
+    if module := load_pinned_module(path, digest):
+        with stops_run(path):
+            return module.on(torch.device(device))
+    with stops_run(path):
+        return load_victim(path, device)
+
+
+def load_pinned_module(path: Path, digest: str | None) -> OwnVictim | None:
+    """Load a plug-in's victim or a hardened copy of one. Return None for any other checkpoint."""
     with stops_run(path):
         if path.suffix == VICTIM_SUFFIX:
-            return load_plugin_victim(path.stem, digest).on(torch.device(device))
+            return load_plugin_victim(path.stem, digest)
         check_file(path, digest)
-        return load_victim(path, device)
+        return load_hardened_module(path) if read_card(path).architecture == "module" else None
 
 
 def load_pinned_defense(

@@ -11,18 +11,18 @@ from typing import Any, TypeVar
 
 from meshwb.core.config import Settings
 from meshwb.core.errors import InputError
-from meshwb.core.mesh.mesh import Mesh
-from meshwb.core.repair.config import PrepareSettings
 from meshwb.models.defenses.config import DefenseTrainSettings
 from meshwb.models.defenses.training import train_defense
 from meshwb.models.distill.config import ImitateSettings
 from meshwb.models.distill.train import imitate
 from meshwb.models.training.classifier import train as train_victim
 from meshwb.models.training.config import TrainListener, TrainProgress, TrainSettings
+from meshwb.models.training.mesh_task import Preparer
 from meshwb.workbench.jobs.messages import ItemResult
 from meshwb.workbench.jobs.model_files import CHECKPOINTS, read_model_card, trained_file
 from meshwb.workbench.jobs.stages.context import StageContext
 from meshwb.workbench.jobs.stages.progress import ProgressReporter
+from meshwb.workbench.specs.harden import HardenSpec
 from meshwb.workbench.specs.imitate import ImitateSpec
 from meshwb.workbench.specs.settings import cast_settings
 from meshwb.workbench.specs.train import TrainSpec
@@ -30,16 +30,18 @@ from meshwb.workbench.workspace.db.runs import Item
 from meshwb.workbench.workspace.mesh_cache import prepare_file
 from meshwb.workbench.workspace.models import victim_identity
 from meshwb.workbench.workspace.results import CURVES_FILE, read_curves, write_curves
+from meshwb.workbench.workspace.store import Workspace
 
+Training = TrainSpec | ImitateSpec | HardenSpec
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
 def train(context: StageContext[TrainSpec], item: Item) -> ItemResult:
     """Train a classifier or a defence's network."""
     if context.spec.for_defense:
-        defense_settings = _localise_settings(context, DefenseTrainSettings)
+        defense_settings = localise_settings(context, DefenseTrainSettings)
         return _fit(context, item, partial(train_defense, defense_settings))
-    return _fit(context, item, partial(train_victim, _localise_settings(context, TrainSettings)))
+    return _fit(context, item, partial(train_victim, localise_settings(context, TrainSettings)))
 
 
 def distill(context: StageContext[ImitateSpec], item: Item) -> ItemResult:
@@ -48,7 +50,7 @@ def distill(context: StageContext[ImitateSpec], item: Item) -> ItemResult:
     def fit(*arguments: Any) -> None:
         run = context.run
         assert run.victim_digest
-        settings = _localise_settings(context, ImitateSettings)
+        settings = localise_settings(context, ImitateSettings)
         victim = context.victim
         digest = victim_identity(context.victim_file, run.victim_digest)
         imitate(victim, settings, *arguments, name=run.victim, digest=digest)
@@ -56,9 +58,7 @@ def distill(context: StageContext[ImitateSpec], item: Item) -> ItemResult:
     return _fit(context, item, fit)
 
 
-def _localise_settings(
-    context: StageContext[TrainSpec | ImitateSpec], model: type[SettingsT]
-) -> SettingsT:
+def localise_settings(context: StageContext[Training], model: type[SettingsT]) -> SettingsT:
     """Return the run's settings, with the paths that its input files have on this machine."""
     settings = cast_settings(model, context.spec.settings)
     paths = {
@@ -67,28 +67,27 @@ def _localise_settings(
     return cast_settings(model, settings, **paths)
 
 
-def _fit(
-    context: StageContext[TrainSpec | ImitateSpec], item: Item, fit: Callable[..., object]
-) -> ItemResult:
+def _fit(context: StageContext[Training], item: Item, fit: Callable[..., object]) -> ItemResult:
     """Call `fit`, unless the model exists. The model and its curves stay in the run's folder."""
     workspace = context.workspace
-
-    def prepare_mesh(path: Path, settings: PrepareSettings) -> Mesh:
-        return prepare_file(workspace, path, settings)[1].mesh
-
     model = workspace.fetch(trained_file(workspace, context.run))
     if not model.exists():
         checkpoints = workspace.fetch(model.parent / CHECKPOINTS)
         command = context.spec.command()
-        with _record_progress(context, item, checkpoints) as listener:
-            fit(model, checkpoints, context.device, listener, command, prepare_mesh)
+        with record_progress(context, item, checkpoints) as listener:
+            fit(model, checkpoints, context.device, listener, command, make_preparer(workspace))
         workspace.keep(model)
     return ItemResult("done", remarks=read_model_card(context.run, model).warnings)
 
 
+def make_preparer(workspace: Workspace) -> Preparer:
+    """Return a function that prepares a mesh through the workspace's cache."""
+    return lambda path, settings: prepare_file(workspace, path, settings)[1].mesh
+
+
 @contextmanager
-def _record_progress(
-    context: StageContext[TrainSpec | ImitateSpec], item: Item, checkpoints: Path
+def record_progress(
+    context: StageContext[Training], item: Item, checkpoints: Path
 ) -> Iterator[TrainListener]:
     """Yield a listener that saves the curves and checkpoints, and stops training on SIGTERM."""
     workspace = context.workspace
@@ -113,8 +112,7 @@ def _record_progress(
             if row["step"] < progress.step:
                 reporter.record(int(row["step"]), int(row["round"]), row)
         earlier_rows.clear()
-        values = {"loss": progress.loss, "accuracy": progress.accuracy}
-        reporter.record(progress.step, progress.epoch, values)
+        reporter.record(progress.step, progress.epoch, progress.curves)
         shown = reporter.show(progress.step, progress.steps, progress.epoch, lambda: None)
         if shown or progress.step == progress.steps:
             write_curves(folder, reporter.curves()[0])

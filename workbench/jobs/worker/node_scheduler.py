@@ -24,7 +24,7 @@ MAX_PREFETCH_BYTES = 2**30
 
 def first_stage(run: Run) -> Stage:
     """Return the stage with which each of a run's items starts."""
-    return KINDS[run.kind].stages[0]
+    return KINDS[run.kind].first_stage(run)
 
 
 def is_interactive(run: Run) -> bool:

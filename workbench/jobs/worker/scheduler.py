@@ -30,7 +30,6 @@ from meshwb.workbench.jobs.worker.node_scheduler import (
 from meshwb.workbench.jobs.worker.pool import Process
 from meshwb.workbench.workspace.db.runs import (
     Run,
-    all_items_ended,
     find_run,
     list_runnable,
 )
@@ -242,10 +241,10 @@ class Scheduler:
             self._stop_run(job.run, storage_failure(job.run, error).cause, bad_input=False)
             return
         seconds = (time.monotonic() - job.since) / job.batch_size if result.state == "done" else 0.0
-        transitions.finish(self.workspace, job.run, job.item, result, seconds)
+        was_last = transitions.finish(self.workspace, job.run, job.item, result, seconds)
         node.jobs.remove(job)
-        if all_items_ended(self.workspace, job.run.id):
-            self._data_version = None  # other runs may have waited for this one
+        if was_last:
+            self._data_version = None  # the run may have new items, or others waited for it
 
     # Recovering from failures
 

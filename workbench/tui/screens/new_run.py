@@ -241,6 +241,13 @@ class ImitatePage(FormPage):
     HEADING = "Train a surrogate (imitator)"
 
 
+class HardenPage(FormPage):
+    """The form for `meshwb harden`."""
+
+    NAME = KIND = "harden"
+    HEADING = "Harden a model by adversarial training"
+
+
 def _split_words(text: str) -> list[str]:
     """Split text as a shell would. While a quote is still open, all of it is one word."""
     try:

@@ -112,8 +112,8 @@ class Run:
 
     @property
     def eta(self) -> float | None:
-        """The estimated seconds of work left, at the pace so far."""
-        if not self.active or not self.completed:
+        """The estimated seconds of work left, at the pace so far. A training has no pace."""
+        if not self.active or not self.completed or self.model:
             return None
         return self.seconds / self.completed * math.ceil((self.total - self.done) / self.parallel)
 

@@ -6,12 +6,13 @@ Each function is atomic. `Workspace.transaction` makes several of them one step.
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from sqlite3 import Connection
 from typing import Literal, NamedTuple
 
 from meshwb.core.datasets.folders import DatasetEntry
 from meshwb.workbench.specs.runs import Spec
 from meshwb.workbench.versioning import file_stamp
-from meshwb.workbench.workspace.db.runs import Item, ItemState, item_from_row
+from meshwb.workbench.workspace.db.runs import Item, ItemState, Run, item_from_row
 from meshwb.workbench.workspace.db.verdicts import StoredVerdict
 from meshwb.workbench.workspace.models import VictimFile
 from meshwb.workbench.workspace.results import StoredResult
@@ -38,17 +39,37 @@ def queue_run(
     workspace: Workspace, spec: Spec, victim: VictimFile | None, entries: Sequence[DatasetEntry]
 ) -> int:
     """Add a run with one item for each entry at the end of the queue, and return its id."""
-    items = [
-        NewItem(e.name, str(e.path), file_stamp(e.path), bool(e.label), e.label, e.target)
-        for e in entries
-    ]
     return insert_run(
         workspace,
         spec,
-        items,
+        _make_items(entries),
         victim_path=victim.path if victim else None,
         victim_digest=victim.digest if victim else None,
         created=time.time(),
+    )
+
+
+def append_items(workspace: Workspace, run: Run, entries: Sequence[DatasetEntry]) -> None:
+    """Add a pending item for each entry to the end of a run."""
+    with workspace.db.write() as connection:
+        _insert_items(connection, run.id, _make_items(entries), first=run.total)
+        connection.execute("UPDATE runs SET total = total + ? WHERE id = ?", (len(entries), run.id))
+
+
+def _make_items(entries: Sequence[DatasetEntry]) -> list[NewItem]:
+    return [
+        NewItem(e.name, str(e.path), file_stamp(e.path), bool(e.label), e.label, e.target)
+        for e in entries
+    ]
+
+
+def _insert_items(
+    connection: Connection, run_id: int, items: Sequence[NewItem], first: int = 0
+) -> None:
+    connection.executemany(
+        "INSERT INTO items (run, number, name, path, stamp, labelled, label, target) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        ((run_id, number, *item) for number, item in enumerate(items, first)),
     )
 
 
@@ -83,11 +104,7 @@ def insert_run(
             ),
         ).lastrowid
         assert run_id is not None
-        connection.executemany(
-            "INSERT INTO items (run, number, name, path, stamp, labelled, label, target) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            ((run_id, number, *item) for number, item in enumerate(items)),
-        )
+        _insert_items(connection, run_id, items)
     return run_id
 
 
