@@ -33,7 +33,8 @@ def suggest_name(name: str, known: Collection[str]) -> str:
     return f"choose from {list_names(known)}"
 
 
-def _normalize(name: str) -> str:
+def normalize_class_name(name: str) -> str:
+    """Return the form that all spellings of a class's name share."""
     return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
@@ -45,7 +46,9 @@ def find_class(name: str, classes: Sequence[str]) -> int | None:
     if name in classes:
         return classes.index(name)
     matches = [
-        index for index, known in enumerate(classes) if _normalize(known) == _normalize(name)
+        index
+        for index, known in enumerate(classes)
+        if normalize_class_name(known) == normalize_class_name(name)
     ]
     return matches[0] if len(matches) == 1 else None
 

@@ -53,7 +53,7 @@ def _sample_cloud(victim: Victim, case: Case) -> Tensor:
 
 def _classify_copies(victim: Victim, cases: Sequence[Case], clouds: Tensor) -> list[CorruptionHits]:
     """Corrupt (B, N, 3) or (B, N, 6) clouds in every way, and classify the copies in batches."""
-    copies = []
+    copies: list[Mesh] = []
     seeds = []
     for corruption, level in _COPIES:
         own_seeds = [derive_seed(case.seed, f"{corruption} {level}") for case in cases]

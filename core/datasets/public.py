@@ -1,6 +1,7 @@
 """The public data sets: their download addresses, and what a complete copy holds."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,21 +16,23 @@ TIMEOUT_SECONDS = 60.0
 
 @dataclass(frozen=True)
 class PublicDataset:
-    """A public data set's address and authors, with its numbers of classes and meshes."""
+    """A public data set's address and authors, with its numbers of classes and shapes."""
 
     url: str
     credit: str
     classes: int
     train: int
     test: int
+    wanted: Callable[[str], bool] | None = None
+    """Tells which of the archive's files belong to the set, if it has other shapes too."""
 
     def check(self, folder: Path) -> None:
-        """Raise unless `folder` has this set's numbers of classes and of meshes in each split."""
+        """Raise unless `folder` has this set's numbers of classes and of shapes in each split."""
         entries = find_meshes(folder)
         splits = Counter(entry.split for entry in entries)
         found = len({entry.label for entry in entries}), splits["train"], splits["test"]
         if found != (wanted := (self.classes, self.train, self.test)):
-            counts = "{} classes with {:,} training and {:,} test meshes".format
+            counts = "{} classes with {:,} training and {:,} test shapes".format
             raise MeshwbError(f"it holds {counts(*found)}, not {counts(*wanted)}")
 
 
@@ -47,6 +50,15 @@ PUBLIC_DATASETS = {
         classes=40,
         train=9843,
         test=2468,
+    ),
+    "modelnet40-points": PublicDataset(
+        "https://github.com/prasadsawant5/PointNet/archive/"
+        "76fa94eff342546c58ba5c294ae22c4ef889f9c4.zip",
+        "Wu et al. 2015, as 1,024-point clouds sampled in prasadsawant5/PointNet",
+        classes=40,
+        train=9843,
+        test=2468,
+        wanted=lambda name: "ModelNet40/" in name and name.endswith(".npy"),
     ),
     "shrec11": PublicDataset(
         "https://www.dropbox.com/s/w16st84r6wc57u7/shrec_16.tar.gz?dl=1",

@@ -3,6 +3,7 @@ import json
 import tarfile
 import threading
 import zipfile
+from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
@@ -198,12 +199,19 @@ def test_a_public_set_is_downloaded_once(tmp_path, server, data):
     assert data("get", "Tiny")["meshes"] == 4
 
 
+def test_shapes_that_are_no_part_of_a_public_set_stay_in_its_archive(tmp_path, server, data):
+    pack(tmp_path / "tiny.zip", [*SET, "demo.off"])
+    tiny = public.PUBLIC_DATASETS["tiny"]
+    public.PUBLIC_DATASETS["tiny"] = replace(tiny, wanted=lambda name: name != "demo.off")
+    assert data("get", "tiny")["meshes"] == 4
+
+
 @pytest.mark.parametrize(
     "name, cause",
     [
         ("gone.zip", "answered 404"),
         ("page.html", "no zip or tar archive"),
-        ("short.zip", "2 classes with 1 training and 2 test meshes, not"),
+        ("short.zip", "2 classes with 1 training and 2 test shapes, not"),
     ],
 )
 def test_a_failed_download_stops_and_says_how_to_add_the_folder(

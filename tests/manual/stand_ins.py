@@ -7,6 +7,7 @@ import pickle
 import re
 import shutil
 
+import numpy as np
 import torch
 import trimesh
 
@@ -36,6 +37,15 @@ def modelnet(path, page):
         for number in (1, 2):
             mesh(path / name / f"train/{name}_{number}.off", page, name, 1 + number / 20)
     mesh(path / "chair/test/chair_3.off")
+
+
+def modelnet_points(path, page):
+    (folder := path / "chair/test").mkdir(parents=True)
+    shape = toys.sample("chair")
+    points, _ = trimesh.sample.sample_surface(
+        trimesh.Trimesh(shape.vertices, shape.faces), 256, seed=0
+    )
+    np.save(folder / "chair_1.npy", points)
 
 
 def modelnet_archive(path, page):
@@ -81,6 +91,7 @@ STAND_INS = {
     r"samples": samples,
     r"modelnet[14]0|solids": modelnet,
     r"modelnet[14]0\.zip": modelnet_archive,
+    r"modelnet40-points": modelnet_points,
     r"shrec_16|shrec11": shrec,
     r"generated": poses,
     r"\w+\.(obj|off|ply|stl)": mesh,

@@ -11,6 +11,7 @@ from tests.reports.fabric import write_victim
 from tests.tui.fabric import PROFILES, revolve
 
 SETS = {"modelnet40": "bed", "modelnet10": "bed", "shrec11": "cat", "smal": "cone"}
+PAPERS = [name for name in list_shipped() if name != "leaderboard"]
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def stocked(workspace, tmp_path):
 
 
 def test_each_is_sound_and_every_published_figure_finds_its_cell(stocked):
-    studies = [find_studies(name)[0] for name in list_shipped() if name != "walks-table2"]
+    studies = [find_studies(name)[0] for name in PAPERS if name != "walks-table2"]
     for study, report in zip(studies, report_on_studies(stocked, studies), strict=True):
         for layout, table in zip(study.tables, report.results, strict=True):
             heading, *rows = layout.quoted or [()]
@@ -36,7 +37,7 @@ def test_each_is_sound_and_every_published_figure_finds_its_cell(stocked):
 
 @pytest.mark.parametrize("quick", [False, True])
 def test_studies_share_their_attacks(stocked, quick):
-    plans = plan_studies(stocked, [find_studies(name, quick)[0] for name in list_shipped()])
+    plans = plan_studies(stocked, [find_studies(name, quick)[0] for name in PAPERS])
     new = {
         plan.study.reference: [
             s.point.factors for s in plan.steps if s.to_queue and not s.point.source

@@ -53,6 +53,7 @@ def workspace(tmp_path, monkeypatch):
     monkeypatch.setitem(registry.ATTACKS, "iso", attack)
     monkeypatch.setattr("meshwb.sample_meshes.FOLDER", fabric.write_shapes(tmp_path / "shapes"))
     monkeypatch.setattr("meshwb.models.cards.SHIPPED", tmp_path / "shipped")
+    monkeypatch.setattr("meshwb.workbench.studies.leaderboard.SHIPPED_FILE", tmp_path / "rows.json")
     monkeypatch.setattr("meshwb.workbench.jobs.worker.launch.start_worker", lambda workspace: None)
     monkeypatch.setattr("meshwb.workbench.tui.app.POLL_SECONDS", 0.1)
     monkeypatch.setenv("HOME", str(tmp_path))

@@ -18,6 +18,7 @@ from meshwb.workbench.cli import (
     bundles,
     data,
     export,
+    leaderboard,
     maintenance,
     meshes,
     models,
@@ -61,6 +62,7 @@ _add_commands(
 app.add_typer(models.app, name="models", rich_help_panel="Shapes and models")
 app.add_typer(plugins.app, name="plugins", rich_help_panel="Shapes and models")
 app.add_typer(data.app, name="data", rich_help_panel="Shapes and models")
+app.add_typer(leaderboard.app, name="leaderboard", rich_help_panel="Results")
 app.command("import", rich_help_panel="Results")(bundles.import_runs)
 app.command("view-send", hidden=True)(view.send)
 

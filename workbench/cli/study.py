@@ -42,6 +42,10 @@ from meshwb.workbench.studies.run import (
 )
 from meshwb.workbench.workspace.db.runs import Run, get_run
 
+DeviceOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Use this device instead of the study's.")
+]
+
 
 def study(
     ctx: typer.Context,
@@ -60,9 +64,7 @@ def study(
     copy: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Only copy the study's file, to edit it.")
     ] = None,
-    device: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Use this device instead of the study's.")
-    ] = None,
+    device: DeviceOption = None,
     form: FormatOption = None,
     file: OutOption = None,
     figures: FiguresOption = None,
@@ -101,7 +103,7 @@ def study(
         mark_awaited(store, new)
         runs = [get_run(store, run) for run in unfinished] if detach else follow(store, unfinished)
         document |= {"queued": new, "runs": [run_document(run) for run in runs]}
-        _print_problems(runs)
+        print_problems(runs)
     whole = True
     if not (only_plan or detach):
         reports = report_on_studies(store, studies)
@@ -143,7 +145,8 @@ def _plan_document(plan: StudyPlan) -> dict[str, Any]:
     return {"study": plan.study.reference, "quick": plan.study.quick, "steps": steps}
 
 
-def _print_problems(runs: Sequence[Run]) -> None:
+def print_problems(runs: Sequence[Run]) -> None:
+    """Say which runs stopped, are paused, or lost shapes."""
     for run in runs:
         if run.error:
             say(f"Run {run.id} stopped: {run.error}", "red")

@@ -48,7 +48,7 @@ def make_plan(workspace: Workspace, draft: Draft) -> Plan:
     options = {}
     for name, text in texts.items():
         with checker.blame(name):
-            options[name] = _split_list(fields[name], text) if name in fields else [text]
+            options[name] = split_list(fields[name], text) if name in fields else [text]
 
     resolution = resolve(catalog, Request(draft.kind, options, fixed, from_command=True))
     for name, cause in resolution.errors.items():
@@ -63,7 +63,7 @@ def make_plan(workspace: Workspace, draft: Draft) -> Plan:
     return plan
 
 
-def _split_list(field: SettingField, text: str) -> list[str]:
+def split_list(field: SettingField, text: str) -> list[str]:
     """Split a setting's text at its commas, and refuse what only looks like a list."""
     if field.info.annotation is int and re.search(r"\d(-|\.\.|:)\d", text):
         raise MeshwbError("takes no range: list the values, as in 0,1,2")

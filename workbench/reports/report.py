@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from meshwb.workbench.gc_tuning import gc_paused
+from meshwb.workbench.reports.audit.ranking import tabulate_audits
 from meshwb.workbench.reports.audit.summary import summarise_audit_run
 from meshwb.workbench.reports.audit.tables import format_headline, make_tables
 from meshwb.workbench.reports.audit.warnings import list_audit_warnings
@@ -16,6 +17,8 @@ from meshwb.workbench.reports.tables.cell_warnings import describe_missing
 from meshwb.workbench.reports.tables.table_data import Table
 from meshwb.workbench.workspace.run_selection import format_ranges, select_runs
 from meshwb.workbench.workspace.store import Workspace
+
+_CURVES = FigureLayout(kind="audit", title="Robust accuracy against the budget")
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,19 @@ def make_report(
     tables: Sequence[Layout] = (),
     figures: Sequence[FigureLayout] = (),
 ) -> Report:
-    """Build a report. Without layouts for tables or figures, suitable ones are chosen."""
-    laid_out = [(layout, series) for layout in tables] or default_tables(series)
+    """Build a report. Without layouts for tables or figures, suitable ones are chosen.
+
+    Audits are then ranked. A report of audits alone needs no attack's tables, figures or checks.
+    """
+    audits = [one for one in series if one.is_audit]
+    compared = series if len(audits) < len(series) else []
+    laid_out = [(layout, series) for layout in tables] or default_tables(compared)
+    ranked = [] if tables else tabulate_audits(audits)
     builders = [TableBuilder(*pair) for pair in laid_out]
-    drawn = [(layout, layout.select(series)) for layout in figures] or default_figures(series)
+    drawn = [(layout, layout.select(series)) for layout in figures] or [
+        *default_figures(compared),
+        *([(_CURVES, audits)] if audits else []),
+    ]
     paired = filter(None, (builder.paired() for builder in builders))
     audit_warnings = [
         f"Run {one.runs[0].id}: {text}"
@@ -65,9 +77,9 @@ def make_report(
         title,
         about,
         command,
-        tuple(builder.results() for builder in builders),
+        (*(builder.results() for builder in builders), *ranked),
         (*paired, counts_table(series)),
-        (*run_sanity_checks(series), *audit_warnings, *version_warnings(workspace, series)),
+        (*run_sanity_checks(compared), *audit_warnings, *version_warnings(workspace, series)),
         tuple(list_origins(workspace, series)),
         not any(describe_missing(series)),
         tuple(drawn),
@@ -104,7 +116,7 @@ def _report_on_audit(workspace: Workspace, series: Series) -> Report:
         origins=tuple(list_origins(workspace, [series])),
         whole=not any(describe_missing([series])),
         figures=(
-            (FigureLayout(kind="audit", title="Robust accuracy against the budget"), [series]),
+            (_CURVES, [series]),
             (FigureLayout(kind="worst", title="The worst shapes"), [worst]),
         ),
     )

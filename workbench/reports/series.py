@@ -59,6 +59,11 @@ class Series:
         return self.attack.is_control
 
     @property
+    def is_audit(self) -> bool:
+        """Whether these are an audit's own results, rather than an attack's or an evaluation's."""
+        return bool(self.attack.audit_plan) and not self.evaluation
+
+    @property
     def is_matched(self) -> bool:
         """Whether this is noise matched in size to an attack, whose factors it then shares."""
         return self.is_control and self.factors["method"].startswith(MATCHED_NOISE)

@@ -219,6 +219,11 @@ class AttackSpec(JudgedSpec):
         return self.attack in ATTACKS and ATTACKS[self.attack].is_control
 
     @property
+    def needs_control(self) -> bool:
+        """Whether a study compares the run with noise of equal distortion."""
+        return not self.is_control
+
+    @property
     def effective_budget(self) -> Budget:
         """The budget that holds, with the default that the recipe had when the run was queued."""
         return self.threat.budget or NO_BUDGET

@@ -72,6 +72,11 @@ class AuditSpec(AttackSpec):
         """The cascade's version and the budgets."""
         return AuditPlan(self.version, self.budgets)
 
+    @property
+    def needs_control(self) -> bool:
+        """False, since the cascade has its own check against noise."""
+        return False
+
     def flat(self, where: Callable[[Usage], object] = lambda usage: True) -> dict[str, Any]:
         """Return the settings as `RunSpec.flat` does, with each list of limits as it is typed."""
         values = super().flat(where)

@@ -12,13 +12,12 @@ from typing import Any
 
 from meshwb.core.attacks.registry import control_request
 from meshwb.core.datasets.folders import DatasetEntry
-from meshwb.workbench.planning.cases import label_entries
+from meshwb.workbench.jobs.kinds.registry import KINDS
 from meshwb.workbench.planning.catalog import AttackedMeshes, Catalog
 from meshwb.workbench.planning.checker import Checker
 from meshwb.workbench.planning.inputs import absolute_references, are_all_clouds, find_attack_inputs
 from meshwb.workbench.planning.planners import PLANNERS
 from meshwb.workbench.planning.resolver import MAX_RUNS, Request, resolve
-from meshwb.workbench.planning.validation import find_attack
 from meshwb.workbench.planning.values import Kind, Values
 from meshwb.workbench.reports.factors import (
     Factors,
@@ -122,12 +121,13 @@ class _GridExpander:
         if self.device:
             fixed["device"] = self.device.lower()
         catalog = Catalog(self.workspace, has_only_clouds=cache(lambda: are_all_clouds(entries)))
-        for spec in self._resolve(catalog, "attack", grid.attacks, fixed):
+        for spec in self._resolve(catalog, grid.options.kind, grid.attacks, fixed):
             victim = find_victim(self.workspace, spec.victim)
             factors = attack_factors(spec, victim.digest, grid.options.name)
-            attack = GridPoint(spec, victim, label_entries(spec, victim, entries), factors)
+            items = KINDS[spec.kind].make_items(spec, victim, entries)
+            attack = GridPoint(spec, victim, items, factors)
             yield attack
-            if grid.options.control and not find_attack(spec.attack).is_control:
+            if grid.options.control and spec.needs_control:
                 yield from self._expand_control(attack, spec, fixed)
             for lists in grid.evaluations:
                 yield from self._expand_evaluations(attack, lists)
@@ -188,7 +188,7 @@ class _GridExpander:
             name: [self._locate(kind, name, value) for value in values]
             for name, values in lists.values.items()
         }
-        other_names = [*GridOptions.model_fields, *SECTIONS] if kind == "attack" else []
+        other_names = [*GridOptions.model_fields, *SECTIONS] if kind != "evaluate" else []
         resolution = resolve(catalog, Request(kind, options, fixed, other_names=other_names))
         self._record(self.invalid, lists, resolution.invalid)
         self._record(self.unused, lists, resolution.unused)

@@ -11,7 +11,7 @@ from meshwb.workbench.gc_tuning import gc_paused
 from meshwb.workbench.jobs.enqueue import enqueue
 from meshwb.workbench.jobs.worker.launch import ensure_worker
 from meshwb.workbench.planning.estimate import estimate_each, format_duration
-from meshwb.workbench.reports.factors import distinguishing_factors, format_label
+from meshwb.workbench.reports.factors import NONE, distinguishing_factors, format_label
 from meshwb.workbench.reports.records import identify_shapes
 from meshwb.workbench.reports.report import Report, make_report
 from meshwb.workbench.specs.attack import AttackSpec
@@ -94,6 +94,8 @@ def describe_size(steps: Sequence[Step]) -> str:
 
 def _title(point: GridPoint, named: Sequence[str]) -> str:
     made = format_label(point.factors, [name for name in named if not name.startswith("judge")])
+    if "defense" not in named and point.factors["defense"] != NONE:
+        made += f", behind {point.factors['defense']}"
     if point.factors["seed"] != "0":
         made += f", seed {point.factors['seed']}"
     if point.spec.source_run is None:

@@ -2,20 +2,22 @@
 
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.core.io.user_files import decode, naming_errors, read_bytes
 from meshwb.core.names import suggest_name
+from meshwb.models.cards import shipped_cards
 from meshwb.workbench.reports.layouts import FigureKind, FigureLayout, Layout, Texts
 
 MAX_FILE_BYTES = 1_000_000
 QUICK = "quick"
+SHIPPED_POINTS = "shipped:points"
 SECTIONS = ("title", "about", "grid", "evaluate", "table", "figure", QUICK)
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -31,10 +33,15 @@ class StudyError(InputError):
         super().__init__(source, listing if len(lines) > 1 else lines[0])
 
 
+def _lower_case(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 class GridOptions(BaseModel):
     """The keys of a grid that are not settings of its runs."""
 
     name: str = ""
+    kind: Annotated[Literal["attack", "audit"], BeforeValidator(_lower_case)] = "attack"
     meshes: Texts = ()
     cases: str = ""
     sample: Annotated[int, Field(ge=1)] | None = None
@@ -57,7 +64,7 @@ class SettingLists:
 
 @dataclass(frozen=True)
 class Grid:
-    """One `[[grid]]` table: its attacks, and the evaluations of each of them."""
+    """One `[[grid]]` table: its attacks or audits, and the evaluations of each of them."""
 
     options: GridOptions
     attacks: SettingLists
@@ -153,6 +160,16 @@ def _hint(text: str, message: str) -> str:
     return "".join(f"\n  {part}" for part in (line, hint) if part)
 
 
+def _list_victims(texts: Iterable[str]) -> Iterator[str]:
+    """Yield the names of victims, with each shipped one that takes points for `SHIPPED_POINTS`."""
+    for text in texts:
+        if _lower_case(text) == SHIPPED_POINTS:
+            classifiers = (card for card in shipped_cards() if not card.imitates)
+            yield from (card.name for card in classifiers if card.capabilities.takes_points)
+        else:
+            yield text
+
+
 def _key(place: str, name: str) -> str:
     return f"{place}.{name}" if place else name
 
@@ -204,7 +221,7 @@ class _Reader:
                 cause = fault["msg"].replace("Input should", "must")
                 if fault["type"] == "extra_forbidden":
                     cause = f"no such key; {suggest_name(name, kind.model_fields)}"
-                elif name == "kind":
+                elif name == "kind" and kind is FigureLayout:
                     cause = (
                         f"needs a kind of figure; {suggest_name(str(table.get(name, '')), _KINDS)}"
                     )
@@ -215,7 +232,10 @@ class _Reader:
         values = {}
         for name, value in table.items():
             try:
-                values[name] = tuple(dict.fromkeys(_Values(values=value).values))
+                texts = _Values(values=value).values
+                values[name] = tuple(
+                    dict.fromkeys(_list_victims(texts) if name == "victim" else texts)
+                )
             except ValidationError:
                 first = value[0] if isinstance(value, list) and value else value
                 is_table = isinstance(first, dict)

@@ -64,7 +64,7 @@ def download_dataset(
         archive = meshes.with_name(".archive")
         try:
             download(url, archive, partial(on_progress, "downloading"))
-            unpack(archive, meshes, partial(on_progress, "unpacking"))
+            unpack(archive, meshes, partial(on_progress, "unpacking"), public.wanted)
             public.check(meshes)
         except MeshwbError as error:
             cause = error.cause if isinstance(error, InputError) else error

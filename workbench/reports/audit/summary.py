@@ -13,7 +13,7 @@ from meshwb.core.evaluation.budget import Budget
 from meshwb.core.evaluation.statistics import Interval, mean_interval
 from meshwb.core.names import join_first_names
 from meshwb.workbench.reports.audit.corruptions import CorruptionSummary, summarise_corruptions
-from meshwb.workbench.reports.audit.warnings import list_audit_warnings
+from meshwb.workbench.reports.audit.warnings import NOT_ATTACKED, list_audit_warnings
 from meshwb.workbench.reports.metrics import METRICS, mean_per_shape
 from meshwb.workbench.reports.records import Record, read_records
 from meshwb.workbench.reports.summary import axis_hint, list_run_warnings
@@ -23,7 +23,6 @@ from meshwb.workbench.workspace.store import Workspace
 MAX_CLASSES = 5
 MAX_WORST_SHAPES = 5
 ALREADY_WRONG = "wrong when clean"
-NOT_ATTACKED = "not attacked properly"
 
 
 class CurvePoint(BaseModel):

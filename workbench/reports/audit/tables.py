@@ -44,7 +44,7 @@ def format_headline(summary: AuditSummary) -> str:
     )
     if not (corruptions := summary.corruptions):
         return headline
-    mce = corruptions.mce is not None and f"mCE {corruptions.mce:.2f}."
+    mce = None if corruptions.mce is None else f"mCE {corruptions.mce:.2f}."
     return " ".join(filter(None, [headline, mce, corruptions.caveat]))
 
 

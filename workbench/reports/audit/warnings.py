@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from meshwb.core.evaluation.audit_record import Finding
+from meshwb.core.evaluation.audit_record import AuditRecord, Finding
 from meshwb.core.names import join_first_names
 from meshwb.workbench.reports.records import Record
 
@@ -69,16 +69,44 @@ ADVICE: dict[Finding, Advice] = {
         "`meshwb attack --attack transfer` and `--attack query` at the same budget",
     ),
 }
+NOT_ATTACKED = "not attacked properly"
+_UNLABELLED = "unlabelled"
+WARNING_MEANINGS: dict[str, str] = {
+    **{finding: advice.problem for finding, advice in ADVICE.items()},
+    NOT_ATTACKED: "Some shapes could not be attacked properly, and do not count as robust",
+    _UNLABELLED: "The victim's clean predictions stand in for labels, so accuracies are too high",
+}
+"""By the short name that a ranked table gives each warning."""
+
+
+def name_audit_warnings(records: Sequence[Record]) -> list[str]:
+    """Return the short names of the warnings about these records."""
+    names: list[str] = [finding for finding, _, _ in _count_findings(records)]
+    if any(audit.failure for audit in _list_audits(records)):
+        names.append(NOT_ATTACKED)
+    if not any(record.labelled for record in records):
+        names.append(_UNLABELLED)
+    return names
+
+
+def _list_audits(records: Sequence[Record]) -> list[AuditRecord]:
+    return [record.verdict.audit for record in records if record.verdict and record.verdict.audit]
+
+
+def _count_findings(records: Sequence[Record]) -> Iterator[tuple[Finding, int, int]]:
+    """Yield each finding that is frequent enough, with its count and that of attacked shapes."""
+    attacked = [audit for audit in _list_audits(records) if audit.clean_accuracy or audit.findings]
+    for finding, advice in ADVICE.items():
+        count = sum(finding in audit.findings for audit in attacked)
+        if count and count >= advice.min_share * len(attacked):
+            yield finding, count, len(attacked)
 
 
 def list_audit_warnings(records: Sequence[Record]) -> Iterator[str]:
     """Yield a warning for each finding, and for the shapes that were not attacked properly."""
-    audits = [record.verdict.audit for record in records if record.verdict and record.verdict.audit]
-    attacked = [audit for audit in audits if audit.clean_accuracy or audit.findings]
-    for finding, advice in ADVICE.items():
-        count = sum(finding in audit.findings for audit in attacked)
-        if count and count >= advice.min_share * len(attacked):
-            yield f"{advice.problem} (on {count} of {len(attacked)} shapes). {advice.remedy}."
+    for finding, count, attacked in _count_findings(records):
+        advice = ADVICE[finding]
+        yield f"{advice.problem} (on {count} of {attacked} shapes). {advice.remedy}."
     causes: dict[str, list[str]] = {}
     for record in records:
         if record.verdict and record.verdict.audit and (cause := record.verdict.audit.failure):

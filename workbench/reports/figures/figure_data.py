@@ -1,6 +1,6 @@
 """Compute the data of a report's figures, which matplotlib or the TUI then draws."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from meshwb.core.evaluation.statistics import wilson_interval
 from meshwb.core.mesh.mesh import Floats
 from meshwb.workbench.reports.audit.summary import summarise_audit
 from meshwb.workbench.reports.estimates import estimate, list_records
-from meshwb.workbench.reports.factors import format_label
+from meshwb.workbench.reports.factors import distinguishing_factors, format_label
 from meshwb.workbench.reports.layouts import FigureLayout
 from meshwb.workbench.reports.metrics import METRICS, Metric
 from meshwb.workbench.reports.records import Record
@@ -280,19 +280,24 @@ class _FigureBuilder:
 
     def audit(self) -> list[Plot]:
         """Plot each audit's robust accuracy against its budgets, from the clean accuracy at 0."""
-        plots = []
-        for one in self.series:
-            if not (plan := one.attack.audit_plan) or one.evaluation:
-                continue
+        curves = defaultdict(list)
+        audits = [one for one in self.series if one.is_audit][:MAX_LINES]
+        named = ["victim", *distinguishing_factors([one.factors for one in audits], ["victim"])]
+        for one in audits:
+            plan = one.attack.audit_plan
+            assert plan
             summary = summarise_audit(plan, one.records)
             if points := summary.curve:
                 varied = plan.budgets.varied
                 x = np.array([point.budget.get(varied, 0) for point in points], float)
                 y = np.array([point.robust_accuracy for point in points])
                 band = np.transpose([point.interval for point in points])
-                curve = Curve(one.factors["victim"], x, y, band, summary.shapes)
-                plots.append(Plot("", f"{varied} budget", METRICS["accuracy"], [curve]))
-        return plots
+                label = format_label(one.factors, named)
+                curves[varied].append(Curve(label, x, y, band, summary.shapes))
+        return [
+            Plot("", f"{varied} budget", METRICS["accuracy"], self._assign_styles(own))
+            for varied, own in curves.items()
+        ]
 
     def worst(self) -> Gallery | None:
         """Show the first results of each series, which an audit's report has put in order."""

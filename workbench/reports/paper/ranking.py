@@ -32,7 +32,7 @@ def _attack_sign(metric: Metric) -> int:
 
 
 def _defense_sign(metric: Metric) -> int:
-    if metric.name in OVER_ALL_MESHES:
+    if metric.name.partition(" ")[0] in OVER_ALL_MESHES:  # An audit's has its budget after it.
         return 1
     return -1 if metric.name in SUCCESS_RATES else 0
 

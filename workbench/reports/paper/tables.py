@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from meshwb.core.evaluation.budget import Budget
-from meshwb.workbench.reports.metrics import OVER_ALL_MESHES
+from meshwb.workbench.reports.metrics import METRICS, OVER_ALL_MESHES
 from meshwb.workbench.reports.paper.display_names import DisplayNames, format_setting
 from meshwb.workbench.reports.paper.ranking import find_best
 from meshwb.workbench.reports.tables.builder import assign_marks
@@ -162,7 +162,7 @@ def _write_caption(table: Table, counts: Sequence[int], best_as: str) -> str:
         f"Budget: {''.join(budgets)}.": has_one_budget,
         describe_sample(counts): True,
         "ASR is the attack success rate.": any("ASR" in column.title for column in table.columns),
-        "Distortions are medians.": any(not metric.is_share for metric in metrics),
+        "Distortions are medians.": any(not m.is_share and m.name in METRICS for m in metrics),
         "Brackets hold 95% intervals.": any("[" in cell.detail for cell in cells),
         f"Bold marks {best_as}.": best_as,
         "Unless called adaptive, attacks did not see the defence.": any(

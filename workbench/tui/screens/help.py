@@ -26,7 +26,8 @@ PAGE_HELP: dict[PageName, str] = {
     "results": "Each run's attack success rate, robust accuracy and distortion. Mark runs, then "
     "press `d` to compare them or `R` for a report.",
     "models": "The classifiers that can be attacked, and the surrogates (imitators) that the "
-    "`walk` attack uses. `meshwb models add FILE --name NAME` imports your own checkpoint.",
+    "`walk` attack uses. `meshwb models add FILE --name NAME` imports your own checkpoint. "
+    "`tab` moves to the leaderboard, to which `meshwb leaderboard add MODEL` adds a row.",
     "report": "Tables and curves for some runs or a study. Brackets are 95% confidence intervals "
     "over shapes. A cell marked ! is incomplete or not comparable; the notes say why.",
     "attack": FORM_HELP,
