@@ -17,7 +17,7 @@ from meshwb.core.errors import MeshwbError
 from meshwb.core.mesh.batch import MeshBatch
 from meshwb.core.rng import BatchedRNG
 from meshwb.core.user_code import as_tensor, draw_seeds, run_user_code
-from meshwb.core.victims.function_calls import call_function
+from meshwb.core.victims.function_calls import DEFAULT_TIMEOUT, call_function
 from meshwb.core.victims.gradients.logit_recovery import LogitTracker
 from meshwb.core.victims.gradients.loss_scaling import call_with_loss_scaling
 from meshwb.core.victims.labels import list_labels, read_labels
@@ -89,6 +89,7 @@ class FunctionNetwork:
     """Whether it fails on a batch of one."""
     labels: tuple[str, ...] | None = None
     """The class names, if it answers with labels."""
+    timeout: float | None = DEFAULT_TIMEOUT
 
     def __call__(self, clouds: Tensor, exact: bool) -> Tensor:
         """Map (B, N, 3) clouds to (B, C) log probabilities. A label has all the probability."""
@@ -98,7 +99,7 @@ class FunctionNetwork:
             with _run_on_clouds(self.function, batch, failures):
                 return self._read(self._ask(batch), batch)[: len(clouds)].to(clouds)
 
-        return _clamped_log(call_function(call, clouds, len(batch) - len(clouds)))
+        return _clamped_log(call_function(call, clouds, self.timeout, len(batch) - len(clouds)))
 
     def answers_with_labels(self, clouds: Tensor) -> bool:
         """Call the function on several `clouds` (B, N, 3), and tell whether it gives labels."""
@@ -107,7 +108,7 @@ class FunctionNetwork:
             with _run_on_clouds(self.function, clouds, failures):
                 return torch.tensor(list_labels(self._ask(clouds), len(clouds)) is not None)
 
-        return bool(call_function(call, clouds))
+        return bool(call_function(call, clouds, self.timeout))
 
     def _ask(self, clouds: Tensor) -> Any:
         # A copy, so that a function which changes its input gets the same one in a retry.
@@ -136,6 +137,7 @@ class CustomSurfaceNetwork:
     output: Output = "logits"
     output_key: str | int | None = None
     """Which of several outputs holds the scores. See `select_scores`."""
+    timeout: float | None = DEFAULT_TIMEOUT
 
     def __call__(self, meshes: MeshBatch, rng: BatchedRNG, draws: int) -> Tensor:
         """Return (B, draws, C) logits."""
@@ -173,7 +175,7 @@ class CustomSurfaceNetwork:
 
         if vertices.requires_grad or isinstance(self.code, torch.nn.Module):
             return call(0)[0]
-        return call_function(call, vertices[None], seed=seed)[0]
+        return call_function(call, vertices[None], self.timeout, seed=seed)[0]
 
 
 def _read_scores(run: Callable[[], Tensor], output: Output, rows: int, classes: int) -> Tensor:
