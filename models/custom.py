@@ -1,6 +1,7 @@
 """Wrapping a user's torch module, or a function that returns probabilities, as a victim."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -18,7 +19,7 @@ from meshwb.core.attacks.gradient_check import find_gradient_fault
 from meshwb.core.datasets.folders import find_meshes
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.core.io.mesh_io import read_mesh
-from meshwb.core.io.user_files import naming_errors
+from meshwb.core.io.user_files import expand_home, naming_errors
 from meshwb.core.mesh.axes import mirrors
 from meshwb.core.mesh.batch import MeshBatch
 from meshwb.core.mesh.mesh import Mesh
@@ -36,6 +37,7 @@ from meshwb.core.victims.custom import (
     ProbabilityFunction,
     are_probabilities,
 )
+from meshwb.core.victims.function_calls import DEFAULT_TIMEOUT
 from meshwb.core.victims.mesh import MeshVictim, normalize_meshes
 from meshwb.core.victims.module_outputs import AmbiguousOutputError, ClassCountError
 from meshwb.core.victims.observations import draws_agree
@@ -51,6 +53,7 @@ CloudNetwork = TypeVar("CloudNetwork", ModuleNetwork, FunctionNetwork)
 
 _INPUT_FIELDS = ("classes", "axes", "normalisation", "normals", "points", "faces")
 """The fields of a card on which a module and a file of its weights must agree."""
+_DAY = 86_400
 _TRIAL_STRIDE = 4
 """A gradient is tried on every fourth sample mesh, until it is useful on one."""
 _TRIAL_DRAWS = 8
@@ -63,6 +66,8 @@ class OwnVictim:
 
     card: Card
     network: ModuleNetwork | FunctionNetwork | CustomSurfaceNetwork
+    answer_file: Path | None = None
+    """Where Python calls keep a function's answers, if anywhere."""
 
     @property
     def module(self) -> torch.nn.Module:
@@ -226,20 +231,41 @@ def function_victim(
     points: int = 1024,
     normals: bool | None = None,
     examples: ExampleSource | None = None,
+    timeout: float | None = DEFAULT_TIMEOUT,
+    cache_dir: str | os.PathLike[str] | None = None,
 ) -> OwnVictim:
     """Make a victim of a function that maps NumPy clouds (B, N, 3) to probabilities (B, C).
 
-    It may return B labels instead, as class names or indices. A call that raises is made again a
-    few times. The other arguments are those of `module_victim`. The function is tried here.
+    It may return B labels instead, as class names or indices. A call that raises, or takes more
+    than `timeout` seconds, is made again a few times. With a `cache_dir`, `attack` and `audit` keep
+    the answers there, and do not ask for them again; empty it when the model changes. The other
+    arguments are those of `module_victim`. The function is tried here.
     """
     name = getattr(function, "__name__", type(function).__name__)
     card = _make_point_card(name, classes, up, axes, normalisation, points, examples)
-    network = FunctionNetwork(function, len(card.classes))
+    network = FunctionNetwork(function, len(card.classes), timeout=_check_timeout(name, timeout))
     card, network = _detect_normals(card, normals, partial(_try_function, network))
     if network.labels:
         card = card.model_copy(update={"architecture": "black box (labels)"})
     known = _list_known(up=up, axes=axes, normalisation=normalisation)
-    return OwnVictim(_apply_examples(OwnVictim(card, network), examples, known), network)
+    card = _apply_examples(OwnVictim(card, network), examples, known)
+    return OwnVictim(card, network, _make_answer_file(cache_dir, card) if cache_dir else None)
+
+
+def _check_timeout(name: str, timeout: float | None) -> float | None:
+    if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout <= _DAY):
+        raise InputError(name, f"bad timeout: must be None, or above 0 and at most {_DAY} seconds")
+    return timeout
+
+
+def _make_answer_file(folder: str | os.PathLike[str], card: Card) -> Path:
+    """Create the file in `folder` for the answers of the function with this name and classes."""
+    digest = hashlib.sha256(ascii((card.name, card.classes)).encode()).hexdigest()
+    path = expand_home(folder).absolute() / f"answers-{digest[:16]}.jsonl"
+    with naming_errors(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    return path
 
 
 def _try_function(network: FunctionNetwork, card: Card) -> FunctionNetwork:
@@ -263,14 +289,15 @@ def mesh_victim(
     draws: int | None = None,
     examples: ExampleSource | None = None,
     output: str | int | None = None,
+    timeout: float | None = DEFAULT_TIMEOUT,
 ) -> OwnVictim:
     """Make a victim of a module or a function that maps vertices (V, 3) and faces (F, 3) to (C,).
 
     It is handed one closed mesh in the unit ball, with roughly as many faces as its training
     meshes had: `faces`. A mesh is never mirrored, so `up="y"` means the `axes` "x,z,-y". A verdict
     takes `draws` calls: by default 32 if the scores of one mesh vary between calls, and otherwise
-    1. `output` and `examples` are those of `module_victim`. The code and its gradient are tried
-    here.
+    1. `output` and `examples` are those of `module_victim`, and `timeout` is that of
+    `function_victim`. The code and its gradient are tried here.
     """
     name = getattr(code, "__name__", type(code).__name__)
     if draws is not None and not (isinstance(draws, int) and 1 <= draws <= 1024):
@@ -279,7 +306,13 @@ def mesh_victim(
     card = make_card(name, name=name, architecture="module", classes=classes, faces=faces, **stated)
     if mirrors(card.axes):
         raise InputError(name, "has axes that mirror a mesh, which would turn it inside out")
-    network = CustomSurfaceNetwork(code, len(card.classes), draws or 1, output_key=output)
+    network = CustomSurfaceNetwork(
+        code,
+        len(card.classes),
+        draws or 1,
+        output_key=output,
+        timeout=_check_timeout(name, timeout),
+    )
     device = OwnVictim(card, network).device
     sample = next(_trial_meshes(OwnVictim(card, network).on(device)))
     batch = normalize_meshes(MeshBatch.from_meshes([sample], device), card.axes)

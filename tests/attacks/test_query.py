@@ -1,3 +1,7 @@
+import signal
+import time
+from contextlib import suppress
+
 import numpy as np
 import pytest
 import torch
@@ -44,8 +48,8 @@ class Service:
         forms = {"scores": scores, "indices": top, "names": [CLASSES[each] for each in top]}
         return forms[self.answers]
 
-    def victim(self):
-        victim = meshwb.function_victim(self, CLASSES, up="z", points=256)
+    def victim(self, **options):
+        victim = meshwb.function_victim(self, CLASSES, up="z", points=256, **options)
         self.requests.clear()
         return victim
 
@@ -154,6 +158,64 @@ def test_a_function_that_always_fails_is_reported_with_its_error():
     service.fails_every = 1
     with pytest.raises(MeshwbError, match="TimeoutError"):
         meshwb.attack(CLOUD, victim, up="z")
+
+
+class HangingService(Service):
+    """Hangs on the requests with these numbers, and ignores the first interruption."""
+
+    hangs_at = ()
+
+    def __call__(self, clouds):
+        answer = super().__call__(clouds)
+        if len(self.requests) in self.hangs_at:
+            with suppress(Exception):
+                time.sleep(60)
+            time.sleep(60)
+        return answer
+
+
+def test_a_function_that_hangs_is_interrupted_and_its_calls_are_counted():
+    service = HangingService()
+    victim = service.victim(timeout=0.5)
+    handler = signal.getsignal(signal.SIGALRM)
+    service.hangs_at = (2,)
+    result = meshwb.attack(CLOUD, victim, up="z", linf=0.001, queries=20)
+    assert service.requests[1] == service.requests[2]
+    assert result.verdict.queries + result.evaluation_queries == sum(service.requests)
+    assert signal.getsignal(signal.SIGALRM) == handler
+
+
+def test_a_function_that_always_hangs_is_reported_with_its_timeout():
+    service = HangingService()
+    service.hangs_at = range(99)
+    with pytest.raises(InputError, match=r"timeout of 0\.01 s"):
+        service.victim(timeout=0.01)
+
+
+@pytest.mark.parametrize("timeout", [0, -1, float("nan"), float("inf"), "5"])
+def test_a_bad_timeout_is_refused(timeout):
+    with pytest.raises(InputError, match="bad timeout"):
+        Service().victim(timeout=timeout)
+
+
+def test_a_python_call_that_was_stopped_does_not_ask_again(tmp_path):
+    class StoppedService(Service):
+        def __call__(self, clouds):
+            if sum(self.requests) > 30:
+                raise KeyboardInterrupt
+            return super().__call__(clouds)
+
+    def attack(service, **options):
+        service.__name__ = "ask"
+        return meshwb.attack(CLOUD, service.victim(**options), up="z", linf=0.01, queries=60)
+
+    whole, first, second = Service(), StoppedService(), Service()
+    expected = attack(whole)
+    with pytest.raises(KeyboardInterrupt):
+        attack(first, cache_dir=tmp_path / "new")
+    resumed = attack(second, cache_dir=tmp_path / "new")
+    assert sum(first.requests) + sum(second.requests) == sum(whole.requests)
+    assert np.array_equal(resumed.mesh.vertices, expected.mesh.vertices)
 
 
 def test_a_search_that_was_stopped_resumes_without_asking_again(tmp_path):

@@ -43,7 +43,7 @@ from meshwb.workbench.api.requests import (
     resolve_call,
 )
 from meshwb.workbench.api.results import Origin, Result, build_result
-from meshwb.workbench.api.victims import VictimLoader, worker_settings
+from meshwb.workbench.api.victims import VictimLoader, caching_answers, worker_settings
 from meshwb.workbench.jobs.stages.context import load_pinned_victim
 from meshwb.workbench.specs.attack import DEFAULT_VICTIM, AttackSpec
 from meshwb.workbench.specs.settings import cast_settings
@@ -89,7 +89,7 @@ def attack(
         settings: Those of `meshwb attack --set`, such as `up="y"`, `steps=100` or the budget
             `linf=0.05`. The other arguments are the command's options of the same names.
     """
-    with worker_settings():
+    with worker_settings(), caching_answers(victim):
         catalog, names = name_objects(victim, attack, defense)
         catalog, surrogate_names, own_surrogates = name_surrogates(catalog, surrogate)
         load_inputs = cache(lambda: load_meshes(meshes))

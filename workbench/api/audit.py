@@ -22,7 +22,7 @@ from meshwb.workbench.api.requests import (
     resolve_call,
 )
 from meshwb.workbench.api.results import Origin, Result, build_result
-from meshwb.workbench.api.victims import VictimLoader, worker_settings
+from meshwb.workbench.api.victims import VictimLoader, caching_answers, worker_settings
 from meshwb.workbench.reports.audit.summary import AuditSummary, summarise_audit
 from meshwb.workbench.reports.audit.tables import format_headline
 from meshwb.workbench.reports.records import Record
@@ -68,7 +68,7 @@ def audit(
         settings: The budget, such as `linf=0.02`, and others of `meshwb audit --set`. A list such
             as `linf=[0.01, 0.02]` gives a curve, and no budget gives the standard ones.
     """
-    with worker_settings():
+    with worker_settings(), caching_answers(victim):
         catalog, names = name_objects(victim, defense=defense)
         catalog, surrogate_names, own_surrogates = name_surrogates(catalog, surrogate)
         arguments = {**names, "surrogate": surrogate_names, "seed": seed, "device": str(device)}

@@ -1,8 +1,10 @@
 """Loading the victim of a Python call, on a device and under a specification's conditions."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -12,6 +14,7 @@ from meshwb.core.devices import candidate_devices
 from meshwb.core.protocol.pipeline import VictimPipeline
 from meshwb.core.resources import limit_thread_pools
 from meshwb.core.victims.base import Victim
+from meshwb.core.victims.function_calls import AnswerLog, logging_answers
 from meshwb.models.custom import OwnVictim
 from meshwb.models.defenses.loading import apply_defense
 from meshwb.workbench.api.requests import DefenseLike, VictimLike
@@ -56,6 +59,14 @@ class VictimLoader:
             named = load_pinned_defense(spec.defense, spec.defense_file, None)
             behind_defense = apply_defense(victim, named)
         return VictimPipeline.from_conditions(victim, spec.conditions, behind_defense)
+
+
+def caching_answers(victim: VictimLike) -> AbstractContextManager[None]:
+    """Reuse and extend the answers in a function's `cache_dir` within the block, if it has one."""
+    if not (isinstance(victim, OwnVictim) and victim.answer_file):
+        return nullcontext()
+    make_folder = partial(Path.mkdir, parents=True, exist_ok=True)
+    return logging_answers(AnswerLog(victim.answer_file, make_folder))
 
 
 @contextmanager
