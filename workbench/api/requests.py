@@ -31,7 +31,9 @@ def name_objects(
     if isinstance(victim, OwnVictim):
         catalog = replace(catalog, own_victim=_describe_own_model(victim.card.name, victim))
         victim = victim.card.name
-    elif not isinstance(victim, str | os.PathLike):
+    elif isinstance(victim, str | os.PathLike):
+        victim = os.fspath(victim)
+    else:
         raise InputError(
             "victim",
             f"is of type {type(victim).__name__}, not a model's name or path. "

@@ -50,7 +50,7 @@ def _add_commands(title: str, *commands: Callable[..., None]) -> None:
 
 
 _add_commands("Start work", queueing.audit, queueing.attack, queueing.evaluate, study.study)
-_add_commands("Start work", queueing.train, queueing.imitate, queueing.clone)
+_add_commands("Start work", queueing.train, queueing.harden, queueing.imitate, queueing.clone)
 _add_commands("The queue", runs.jobs, runs.wait, runs.pause, runs.resume)
 _add_commands("The queue", runs.cancel, runs.retry, runs.move, runs.rename, runs.delete)
 _add_commands("Results", results.results, report.report, view.view)

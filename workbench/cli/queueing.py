@@ -173,8 +173,7 @@ def _queue(
     _announce_queued(workspace, plans, ids)
     documents, status = wait_and_report(workspace, ids, detach, as_json)
     if as_json:
-        spec = plans[0].specs[0]
-        alone = (spec.reported_alone or spec.audit_plan) and len(documents) == 1
+        alone = plans[0].specs[0].reported_alone and len(documents) == 1
         print_json(documents[0] if alone else {"runs": documents})
     raise typer.Exit(status)
 
@@ -205,8 +204,8 @@ def _announce_queued(workspace: Workspace, plans: Sequence[Plan], ids: Sequence[
 
 def _describe_size(plan: Plan) -> str:
     text = count_noun(plan.meshes, "shape", "shapes") if plan.meshes else "a training"
-    if audited := sum(shapes for _, shapes in plan.specs[0].later_work):
-        text += f" and {count_noun(audited, 'audit', 'audits')} of a shape"
+    if any(spec.later_work for spec in plan.specs):
+        text += " and its audits"
     if plan.jobs > 1:
         text = f"{plan.jobs} runs of {text}"
     if plan.first:

@@ -32,6 +32,8 @@ def join_values(values: tuple[float, ...] | list[float]) -> str:
 class AuditSpec(AttackSpec):
     """Finding each shape's worst case within each of some budgets."""
 
+    reported_alone = True
+
     kind: Literal["audit"] = "audit"  # type: ignore[assignment]
     attack: str = AUDIT
     version: int = VERSION

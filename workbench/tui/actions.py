@@ -210,6 +210,7 @@ PAGES: dict[PageName, tuple[Action, ...]] = {
     "models": (
         Action("n enter", "new_attack", "Attack this model", "attack SHAPE --victim V", "attack"),
         Action("t", "app.go('train')", "Train a new model", "train ARCHITECTURE", "train"),
+        Action("H", "harden", "Harden it by adversarial training", "harden --victim V", "harden"),
         Action("i", "imitate", "Train a surrogate (imitator)", "imitate --victim V", "imitate"),
         Action(
             "m", "use", "Show its predictions in the library", "predict SHAPE --victim V", "predict"

@@ -8,6 +8,7 @@ from pathlib import Path
 from meshwb.core.datasets.folders import DatasetEntry, with_unique_names
 from meshwb.core.errors import InputError
 from meshwb.core.io.atomic import atomic_write
+from meshwb.core.io.clouds.paths import split_member
 from meshwb.core.io.user_files import file_digest
 from meshwb.models.cards import read_card
 from meshwb.models.hardening.config import HardenSettings
@@ -68,7 +69,7 @@ def train(context: StageContext[HardenSpec], item: Item) -> ItemResult:
     workspace.keep(model)
 
     shapes = [
-        DatasetEntry(Path(workspace.restore_paths(str(path))), path.stem, label)
+        DatasetEntry(Path(workspace.restore_paths(str(path))), _name_shape(path, label), label)
         for path, label in hardened.held_out[: context.spec.audit_shapes]
     ]
     outcome = TrainingOutcome(
@@ -78,6 +79,11 @@ def train(context: StageContext[HardenSpec], item: Item) -> ItemResult:
         file.write(outcome.model_dump_json().encode())
     workspace.keep(outcome_path)
     return ItemResult("done", remarks=hardened.card.warnings)
+
+
+def _name_shape(path: Path, label: str) -> str:
+    """Return a file's stem or, for one of a file's many clouds, its class and its index."""
+    return f"{label}_{path.name}" if split_member(path) else path.stem
 
 
 def prepare(context: StageContext[HardenSpec], item: Item) -> NextStage | ItemResult:

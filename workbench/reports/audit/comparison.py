@@ -58,6 +58,6 @@ def _describe_weak_gains(robust: Sequence[AccuracyChange]) -> Iterator[str]:
     for change in robust:
         if change.after <= change.before:
             yield (
-                f"Hardening gained nothing at {change.threat}. "
+                f"Hardening gained nothing under {change.threat}. "
                 "Try more epochs, more data or a smaller budget."
             )

@@ -35,6 +35,7 @@ PAGE_HELP: dict[PageName, str] = {
     "evaluate": FORM_HELP,
     "train": FORM_HELP,
     "imitate": FORM_HELP,
+    "harden": FORM_HELP,
     "result": "Each shape's outcome and distortion. Distances are measured with the clean shape "
     "scaled to the unit ball. Both shapes share one camera. In a sweep, the dotted line is the "
     "worst case, and × marks the transformations that MaxOT tried.",

@@ -9,6 +9,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 
 from meshwb.models.cards import Card
+from meshwb.models.comparison import Comparison
 from meshwb.workbench.reports.model_cards import model_facts
 from meshwb.workbench.studies.leaderboard import leaderboard_file
 from meshwb.workbench.tui.cells import MODEL_COLUMNS
@@ -118,6 +119,12 @@ class ModelsPage(Page):
             self.session.draft("imitate").values["victim"] = _victim_name(card)
             await self.workbench.action_go("imitate")
 
+    async def action_harden(self) -> None:
+        """Open the form that hardens this model."""
+        if card := self._models.table.current:
+            self.session.draft("harden").values["victim"] = _victim_name(card)
+            await self.workbench.action_go("harden")
+
     async def action_open(self) -> None:
         """Open the attack form."""
         await self.action_new_attack()
@@ -159,10 +166,16 @@ def _describe(card: Card) -> RenderableType:
         if total
     ]
     return sections(
-        ("", bullet_list(card.warnings)),
+        ("", _describe_comparison(card.comparison) if card.comparison else None),
+        ("", bullet_list(card.all_warnings)),
         ("", key_value_table(row for row in model_facts(card).items() if row[1])),
         (
             "Accuracy by class" if scores else "Classes",
             Columns(scores or map(Text, card.classes), padding=(0, 3), column_first=True),
         ),
     )
+
+
+def _describe_comparison(comparison: Comparison) -> RenderableType:
+    heading = [Text(title, "key") for title in comparison.COLUMNS]
+    return key_value_table([heading, *comparison.format_rows()])
