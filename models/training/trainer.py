@@ -19,6 +19,7 @@ from meshwb.core.errors import InputError, MeshwbError
 from meshwb.core.seeds import derive_seed
 from meshwb.models.checkpoints.io import write_checkpoint
 from meshwb.models.training.config import TrainListener, TrainProgress
+from meshwb.models.training.muon import Muon
 from meshwb.models.training.run_identity import RunIdentity, read_metadata
 
 CHECKPOINT = "training.safetensors"
@@ -216,9 +217,7 @@ def _make_optimisers(
     groups = [{"params": rest, "weight_decay": weight_decay}, vectors]
     optimisers: dict[str, torch.optim.Optimizer] = {"": torch.optim.AdamW(groups, fused=True)}
     if matrices:
-        optimisers[_MUON] = torch.optim.Muon(
-            matrices, weight_decay=weight_decay, momentum=0.9, adjust_lr_fn="match_rms_adamw"
-        )
+        optimisers[_MUON] = Muon(matrices, weight_decay)
     return optimisers
 
 
