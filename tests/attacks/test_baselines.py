@@ -256,6 +256,13 @@ def test_a_spectral_shift_lies_in_its_band(mesh):
     np.testing.assert_allclose(basis @ np.linalg.lstsq(basis, shifts)[0], shifts, atol=1e-6)
 
 
+def test_spectral_does_not_translate_a_mesh_that_the_victim_centres():
+    (proposal,) = attacked("spectral", longest_axis(), EGG, steps=5, rounds=1)
+    shifts = proposal.mesh.vertices - EGG.mesh.vertices
+    translation = np.average(shifts[EGG.mesh.faces].mean(1), 0, EGG.mesh.face_areas)
+    assert np.linalg.norm(translation) < 1e-3 * np.abs(shifts).max()
+
+
 def test_the_gradient_attack_keeps_its_budget_on_a_large_mesh():
     case = replace(EGG, mesh=sphere(5, (50, 25, 10)))
     (proposal,) = attacked("gradient", longest_axis(), case, l2=0.3, steps=16)

@@ -37,6 +37,8 @@ SAFETY = 2.0
 """What is subtracted from the margin, in standard deviations of the clean mesh's margin."""
 MIN_AREA_SHARE = 1e-12
 """A face with a smaller share of the surface is left out of the Laplacian."""
+ROUNDING_SHARE = 1e-5
+"""An entry of the gradient below this share of the mesh's largest is taken for rounding error."""
 
 
 def attack(task: Task, settings: SpectralSettings) -> list[Proposal]:
@@ -67,6 +69,14 @@ def laplace_eigenbasis(mesh: Mesh, count: int) -> Floats:
     return basis
 
 
+def _zero_rounding_error(gradient: Tensor) -> Tensor:
+    """Zero the entries of (B, K, 3) that are only rounding error, which Adam would scale up.
+
+    The constant eigenvector is a translation, which has no gradient if a victim centres shapes.
+    """
+    return gradient * (gradient.abs() > ROUNDING_SHARE * gradient.abs().amax((1, 2), keepdim=True))
+
+
 def _run_round(
     task: Task,
     settings: SpectralSettings,
@@ -80,6 +90,7 @@ def _run_round(
     clean = task.batch
     victim = task.victim.approximate()
     coefficients = basis.new_zeros(len(basis), settings.eigenvectors, 3, requires_grad=True)
+    coefficients.register_hook(_zero_rounding_error)
     optimizer = torch.optim.Adam([coefficients], settings.learning_rate, ADAM_BETAS, fused=True)
     adam = AdamRound(
         task, optimizer, lambda: basis @ coefficients, settings.steps, round_index, settings.rounds
