@@ -70,6 +70,17 @@ def test_the_best_attack_is_bold_among_complete_results_at_one_budget(workspace,
     ]
 
 
+def test_an_attack_that_fools_nothing_has_not_the_best_distortion(workspace, shapes):
+    for name, (fooled, chamfer) in {
+        "iso": (5, 0.002),
+        "pgd": (6, 0.003),
+        "knn": (0, 0.001),
+    }.items():
+        attack(workspace, shapes, fooled, chamfer, max_chamfer=0.01, attack=name)
+    rows = bare_rows(report(workspace, metrics="chamfer"))
+    assert [row[1] for row in rows[:3]] == ["0.0020*", "0.0030", "0.0010"]
+
+
 def test_under_one_attack_the_best_defence_is_bold(workspace, shapes):
     for defense, fooled in {"srs": 5, "sor": 2}.items():
         attack(workspace, shapes, fooled, defense=defense)

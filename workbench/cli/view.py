@@ -206,8 +206,9 @@ def _expand(text: str, open_store: Callable[[], Workspace]) -> list[str]:
 
     A run's name wins over a folder of that name, which `./` selects.
     """
-    is_elsewhere = text.startswith((".", "~", "/")) or ":" in text
-    if is_elsewhere or Path(text).is_file() or not refers_to_runs(open_store(), text):
+    if text.isdecimal() or text.startswith((".", "~", "/")) or ":" in text:
+        return [text]
+    if Path(text).is_file() or not refers_to_runs(open_store(), text):
         return [text]
     runs = select_runs(open_store(), [text], lambda run: run.spec.gives_verdicts)
     return [str(run.id) for run in runs]

@@ -117,8 +117,9 @@ def format_heading(table: Table, format_title: Callable[[str], str] = escape) ->
         spans = (f"\\multicolumn{{{count}}}{{c}}{{{escape(name)}}}" for name, count in groups)
         yield _line([*[""] * len(table.stubs), *spans])
         end = len(table.stubs)
-        for _, count in groups:
-            yield f"\\cmidrule(lr){{{end + 1}-{end + count}}}"
+        for name, count in groups:
+            if name:
+                yield f"\\cmidrule(lr){{{end + 1}-{end + count}}}"
             end += count
     yield _line([*map(escape, table.stubs), *(format_title(each.title) for each in table.columns)])
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from meshwb.workbench.reports.factors import CLASS, COMPARISON_FACTORS, factor_values
-from meshwb.workbench.reports.metrics import OVER_ALL_MESHES, SUCCESS_RATES, Metric
+from meshwb.workbench.reports.metrics import DISTORTIONS, OVER_ALL_MESHES, SUCCESS_RATES, Metric
 from meshwb.workbench.reports.tables.builder import STRONGEST
 from meshwb.workbench.reports.tables.cell_warnings import describe_missing, find_mismatches
 from meshwb.workbench.reports.tables.table_data import Cell, Table
@@ -95,8 +95,16 @@ def _group_comparable(table: Table, column: int, equal: Sequence[str]) -> list[l
     return [group for group in groups if len(group) > 1]
 
 
+def _has_fooled(cell: Cell) -> bool:
+    return any(series.states["fooled"] for series in cell.series)
+
+
 def _find_winners(table: Table, column: int, sign: int, rows: Sequence[int]) -> Iterator[int]:
-    scores = {row: sign * float(table.rows[row].cells[column].text) for row in rows}
-    best = max(scores.values())
-    if best > min(scores.values()):
+    cells = {row: table.rows[row].cells[column] for row in rows}
+    metric = table.columns[column].metric
+    if metric and metric.name in DISTORTIONS:  # An attack that fooled nothing has not won on these.
+        cells = {row: cell for row, cell in cells.items() if _has_fooled(cell)}
+    scores = {row: sign * float(cell.text) for row, cell in cells.items()}
+    if len(set(scores.values())) > 1:
+        best = max(scores.values())
         yield from (row for row, score in scores.items() if score == best)

@@ -79,10 +79,7 @@ def make_paper_table(table: Table, intervals: bool = False) -> PaperTable:
         if shows_counts:
             own.append(Cell(str(counts[down] or "")))
         rows.append(Row(tuple(map(format_text, table.stubs, row.labels)), tuple(own), row.kind))
-    columns = [
-        replace(column, group=names.format(column.group), title=_short_title(column))
-        for column in table.columns
-    ]
+    columns = [_format_column(column, names) for column in table.columns]
     bare = replace(
         table,
         stubs=tuple(map(format_setting, table.stubs)),
@@ -100,8 +97,12 @@ def describe_sample(counts: Iterable[int]) -> str:
     return span and f"n = {span}."
 
 
-def _short_title(column: Column) -> str:
-    return SHORT_TITLES.get(column.metric.name, column.title) if column.metric else column.title
+def _format_column(column: Column, names: DisplayNames) -> Column:
+    metric, _, budget = (column.metric.name if column.metric else "").partition(" ")
+    title = SHORT_TITLES.get(metric, column.title)
+    if budget:  # Ranked audits have a column for each budget.
+        return replace(column, group=title, title=names.format(budget))
+    return replace(column, group=names.format(column.group), title=title)
 
 
 def _count_shapes(cells: Sequence[Cell], columns: Sequence[Column]) -> int:
@@ -157,8 +158,11 @@ def _write_caption(table: Table, counts: Sequence[int], best_as: str) -> str:
     series = [one for cell in cells for one in cell.series]
     budgets = {str(one.budget) for one in series if one.budget and not one.attack.audit_plan}
     has_one_budget = len(budgets) == 1 and all(one.budget or one.is_control for one in series)
+    victims = {DisplayNames([]).format(one.factors["judge"]) for one in series}
+    labels = {label for row in table.rows for label in row.labels}
     sentences = {
         f"{table.title.rstrip('.')}.": True,
+        f"Victim: {''.join(victims)}.": len(victims) == 1 and not victims & labels,
         f"Budget: {''.join(budgets)}.": has_one_budget,
         describe_sample(counts): True,
         "ASR is the attack success rate.": any("ASR" in column.title for column in table.columns),

@@ -66,6 +66,7 @@ class ComparePage(Page):
     def on_screen_resume(self) -> None:
         """Choose the layout for the number of runs."""
         self.set_class(len(self.session.compared) > 2, "-many")
+        self.set_class(len(self.session.compared) > 3, "-four-or-more")
 
     @property
     def runs_to_report(self) -> Sequence[int]:

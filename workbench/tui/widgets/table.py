@@ -320,7 +320,8 @@ class RowTable(Canvas, Generic[T], can_focus=True):
             if columns[index].optional and excess(20) > 0:
                 del widths[index]
             elif columns[index].shortens and excess(20) > 0:
-                widths[index] = self.all.short_widths[index]
+                title = len(columns[index].title) if columns[index].right else 0
+                widths[index] = max(self.all.short_widths[index], title)
         widest = next(
             (column_width for column_width in range(width, 1, -1) if excess(column_width) <= 0), 1
         )
