@@ -20,6 +20,7 @@ Where = Mapping[str, str | Sequence[str]] | Callable[[Factors], bool]
 """The values that factors must have, as in a study's `where`, or a test of the factors."""
 HIGHER = 1
 LOWER = -1
+_CLEAN = METRICS["clean_accuracy"]
 _CONDITIONS = ("victim", "judge", "judge_defense")
 """Two series are paired only if they agree in these factors."""
 
@@ -78,10 +79,10 @@ def _select(where: Where, series: Sequence[Series]) -> list[Series]:
     return [one for one in series if takes(one.factors)]
 
 
-def _name_reference(reference: Series, subject: Series) -> str:
-    """Name a series by the first factor in which it differs from the subject."""
+def _name_pair(subject: Series, reference: Series) -> str:
+    """Name a difference by the first factor in which its two series differ."""
     name, *_ = distinguishing_factors([reference.factors, subject.factors])
-    return reference.factors[name]
+    return f"`{subject.factors[name]}` − `{reference.factors[name]}`"
 
 
 def _compare(claim: Claim, series: Sequence[Series]) -> Iterator[_Comparison]:
@@ -90,19 +91,19 @@ def _compare(claim: Claim, series: Sequence[Series]) -> Iterator[_Comparison]:
     references = _select(claim.reference, series) if claim.reference else []
     varying = distinguishing_factors([one.factors for one in subjects])
     for one in subjects:
-        others = [("clean", per_shape([one], METRICS["clean_accuracy"]))]
+        others = [(f"`{one.factors['method']}` − clean", per_shape([one], _CLEAN))]
         if claim.reference:
             others = [
-                (_name_reference(other, one), per_shape([other], metric))
+                (_name_pair(one, other), per_shape([other], metric))
                 for other in references
                 if factor_values(other.factors, _CONDITIONS)
                 == factor_values(one.factors, _CONDITIONS)
             ]
         ours = per_shape([one], metric)
         where = format_label(one.factors, [name for name in varying if name != "method"])
-        for name, theirs in others:
+        for pair, theirs in others:
             gaps = [value - theirs[shape] for shape, value in ours.items() if shape in theirs]
-            label = f"`{one.factors['method']}` − `{name}`" + (f" ({where})" if where else "")
+            label = f"{pair} ({where})" if where else pair
             if not gaps:
                 yield _Comparison(label, float("nan"), None, 0)
             elif metric.is_share:

@@ -1,4 +1,4 @@
-"""What each generated block of results.md measures, and which claims of the papers it tests."""
+"""What each block of results.md measures, and which claims of the papers it tests."""
 
 import json
 from collections.abc import Callable
@@ -19,6 +19,9 @@ EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 DATA_SETS = {"modelnet10": "ModelNet10", "shrec11": "shrec_16"}
 """The folder of each data set within `--data`."""
 POINTNET = "pointnet-modelnet40"
+POINT_VICTIMS = (POINTNET, "pointnet2-modelnet40", "dgcnn-modelnet40")
+AUDIT = "audit"
+"""Stands for the audit's version among the things that a section uses."""
 
 
 def name_recipe(attack: str, preset: str, robust: str | None = None) -> str:
@@ -53,6 +56,13 @@ class CommandSection:
     """Added to the command under `--quick`, to make its sample tiny."""
     format_body: Callable[[str], str] = format_output
     uses_hardware: bool = True
+
+
+@dataclass(frozen=True)
+class WrittenSection:
+    """A block that a person writes, from the output of the commands that it names."""
+
+    uses: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -237,7 +247,7 @@ _STUDIES = (
     ),
 )
 
-SECTIONS: dict[str, CommandSection | StudySection] = {
+SECTIONS: dict[str, CommandSection | StudySection | WrittenSection] = {
     "accuracy": CommandSection(
         "each model's test set, as recorded in its card",
         "meshwb models --json",
@@ -246,6 +256,11 @@ SECTIONS: dict[str, CommandSection | StudySection] = {
         uses_hardware=False,
     ),
     **{section.name: section for section in _STUDIES},
+    "audit": WrittenSection((AUDIT, *POINT_VICTIMS)),
+    "mesh-pgd": WrittenSection((AUDIT, "pgd/default")),
+    "raw-meshes": WrittenSection((POINTNET, "iso/default")),
+    "transfer": WrittenSection((*POINT_VICTIMS, "transfer/default")),
+    "queries": WrittenSection((*POINT_VICTIMS, "query/default", "iso/default")),
     "defenses": CommandSection(
         "2,468 clean and 100 attacked ModelNet40 test clouds",
         "python -m benchmarks.defenses --points DATA/modelnet40_points_test.npz"

@@ -17,12 +17,15 @@ from tests.reports import fabric
 from tests.reports.conftest import quiet, shapes, workspace  # noqa: F401
 
 PAGE = pages.PAGE.read_text("utf-8")
-ADVICE = "run `python -m docs.tables --mark`, or measure the sections again"
+ADVICE = (
+    "run `python -m docs.tables --mark`, measure the sections again, "
+    "or give `--confirm NAME` for a block that you wrote from today's results"
+)
 
 
 def measured_today(name):
-    block = pages.format_fingerprint(recipes.fingerprint(SECTIONS[name].uses)) + "FIGURES"
-    return pages.replace_block(PAGE, name, block)
+    page = pages.replace_block(PAGE, name, "METHOD\n\nFIGURES")
+    return pages.mark_outdated(pages.confirm_block(page, name))
 
 
 def change_iso(monkeypatch, **changes):
@@ -31,26 +34,43 @@ def change_iso(monkeypatch, **changes):
 
 
 def test_every_block_is_current_or_marked():
-    assert sorted(re.findall(r"<!-- ([\w-]+) -->", PAGE)) == sorted(SECTIONS)
+    assert sorted(re.findall(r"<!-- ([\w-]+) -->", PAGE)) == sorted([*SECTIONS, pages.UNMEASURED])
     assert pages.mark_outdated(PAGE) == PAGE, ADVICE
 
 
 @pytest.mark.parametrize("name", recipes.list_recipes())
 def test_a_recipe_computes_what_its_version_did(name):
-    pinned = recipes.read_versions()[name]["result"]
-    assert any(pinned), "a run that moves nothing pins nothing"
-    assert recipes.matches_pinned(recipes.run_pinned(name), pinned), ADVICE
+    assert recipes.is_unchanged(name, recipes.read_versions()[name]), ADVICE
+
+
+def test_a_pinned_run_ends_before_rounding_decides_its_result(monkeypatch):
+    def run_chaotic(name, steps, seed, trial=0):
+        error = recipes.ROUNDING * 50**steps if seed else 1  # Seed 0 meets a tie.
+        return [1 + bool(trial) * error]
+
+    monkeypatch.setattr(recipes, "run_pinned", run_chaotic)
+    assert recipes.pin_recipe("any") == {"steps": 2, "seed": 1, "result": [1]}
+    monkeypatch.setattr(recipes, "run_pinned", lambda *_: [0.0])
+    with pytest.raises(ValueError, match="moves nothing"):
+        recipes.pin_recipe("any")
+
+
+def test_only_unmeasured_sections_are_listed_as_such():
+    name = "iso-robust"
+    empty = pages.mark_outdated(pages.replace_block(PAGE, name, ""))
+    assert f"`{name}`" in pages.read_block(empty, pages.UNMEASURED)
+    assert f"`{name}`" not in pages.read_block(measured_today(name), pages.UNMEASURED)
 
 
 def test_another_default_setting_marks_the_blocks_that_used_it(monkeypatch):
     page = measured_today("iso")
+    assert pages.read_block(page, "iso").endswith("METHOD\n\nFIGURES")
     assert pages.mark_outdated(page) == page and "iso" not in pages.list_outdated(page)
     walk = measured_today("walk")
     defaults = ATTACKS["iso"].presets["default"].defaults
     change_iso(monkeypatch, defaults=defaults.model_copy(update={"steps": defaults.steps + 1}))
     block = pages.read_block(pages.mark_outdated(page), "iso")
-    assert block.startswith("> **Out of date.**") and "`iso/default`" in block.split("\n")[0]
-    assert block.endswith("FIGURES")
+    assert block.endswith("METHOD\n*Changed since: `iso/default`.*\n\nFIGURES")
     assert "walk" not in pages.list_outdated(walk)
 
 
