@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Self, cast
+from typing import Annotated, Literal, Self, cast, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from meshwb.core.config import Settings
 from meshwb.core.errors import InputError
@@ -76,7 +76,7 @@ class HardenSettings(Settings):
         lt=1,
         description="Share of each batch that is attacked. More costs clean accuracy.",
     )
-    up: UpSetting = Field(default="auto", description=UP_HELP)
+    up: Annotated[UpSetting, Usage(flag=True)] = Field(default="auto", description=UP_HELP)
     seed: Annotated[int, SEED] = Field(default=0, ge=0, description="Decides every random draw.")
     credit: Annotated[str, FREE_TEXT] = Field(
         default="", description="Whose data this is, for the model's card."
@@ -113,6 +113,13 @@ class HardenSettings(Settings):
         """Return a sentence that says what training leaves out."""
         others = [phrase for threat, phrase in _UNTRAINED.items() if threat not in self.threats]
         return f"Not trained against {'; '.join(['larger changes', *others])}."
+
+    @field_validator("against", mode="before")
+    @classmethod
+    def _sort_threats(cls, given: object) -> object:
+        names = [name.strip() for name in str(given).split("+")]
+        known = [threat for threat in get_args(Threat) if threat in names]
+        return "+".join(known) if set(known) == set(names) else given
 
     @model_validator(mode="after")
     def _reject_unused_settings(self) -> Self:

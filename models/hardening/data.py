@@ -13,7 +13,7 @@ from torch import Tensor
 from meshwb.core.errors import InputError
 from meshwb.core.io.mesh_io import read_mesh
 from meshwb.core.mesh.mesh import Floats, Mesh
-from meshwb.core.names import list_names
+from meshwb.core.names import join_first_names
 from meshwb.core.repair.config import PrepareSettings, to_z_up
 from meshwb.core.victims.base import Victim
 from meshwb.core.victims.config import refuse_cloud
@@ -90,7 +90,10 @@ def load_splits(
             held_out = held_out.subset((~is_seen).nonzero()[0].tolist(), held_out.title)
 
     if absent := [name for name in card.classes if name not in set(training.labels)]:
-        warnings.append(f"It may have forgotten classes that the data lacks: {list_names(absent)}.")
+        warnings.append(
+            "It may have forgotten classes that the data lacks, which its accuracies do not cover: "
+            f"{join_first_names(absent)}."
+        )
     warnings += [f"Left out {cause}" for cause in (*training.skipped, *held_out.skipped)]
     if card.capabilities.takes_points:
         training = _with_median_size(training)

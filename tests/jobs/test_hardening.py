@@ -138,7 +138,8 @@ def test_a_paused_run_publishes_nothing_and_a_failed_audit_is_not_robust(quiet, 
         (["--victim=remote"], "remote: cannot be hardened"),
         (["--victim=pointnet-modelnet40"], "has classes that pointnet-modelnet40 lacks"),
         (["--victim=meshcnn-shrec11"], "--data: "),
-        (["--test-data=plates.npz"], "is the training data"),
+        (["--test-data=plates.npz"], "--test-data: "),
+        (["--set=against=budget+noise"], "against: must be"),
         (["--name=pointnet-modelnet40"], "a model of this name exists"),
         (["--set=defense=sor"], "audit the new model with the defence"),
         (["--set=against=smooth"], "against: against=smooth uses no budget"),
@@ -170,6 +171,12 @@ def test_the_plan_has_a_time_that_grows_with_the_epochs_and_the_audit(quiet, mes
     assert short["specs"][0]["audits"][0]["budget"]["linf"] == 0.02
     for longer in (["--set=epochs=9", "--set=audit_shapes=1"], ["--set=epochs=1"]):
         assert plan(*longer, "--set=linf=0.02")["seconds"] > short["seconds"] > 0
+
+
+def test_threats_join_in_any_order_and_the_up_axis_reaches_the_audits(harden):
+    [spec] = harden("--set=against=budget+smooth", "--up=y", "--plan", "--json").json["specs"]
+    assert spec["settings"]["against"] == "smooth+budget"
+    assert [audit["prepare"]["up"] for audit in spec["audits"]] == ["y", "y"]
 
 
 def test_python_returns_a_hardened_copy_of_a_module(plugin, tmp_path):

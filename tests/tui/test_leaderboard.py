@@ -3,6 +3,7 @@
 import json
 
 from meshwb.workbench.studies import leaderboard
+from tests.jobs.support import write_victim
 
 
 def row(victim, robust, digest="a" * 64, warnings=()):
@@ -35,3 +36,14 @@ async def test_own_rows_appear_and_those_of_other_shapes_get_no_rank(workspace, 
         await user.presses("up", "U")
         await user.sees("New audit")
         assert user.app.session.draft("audit").values["victim"] == "pointnet-modelnet40"
+
+
+async def test_the_harden_form_takes_the_model_of_the_leaderboards_row(workspace, visit):
+    write_victim(workspace.models / "zebra.safetensors")
+    leaderboard.SHIPPED_FILE.write_text(json.dumps({"rows": [row("zebra", 0.5)]}))
+    async with visit() as user:
+        await user.sees("bowl_1")
+        await user.presses("4")
+        await user.sees("1  zebra")
+        await user.presses("tab", "H")
+        await user.sees("Harden a model", "Data: is required", "meshwb harden --victim zebra")

@@ -12,7 +12,7 @@ from meshwb.models.hardening.splits import find_test_file, with_victims_labels
 from meshwb.models.training.datasets import HOLD_OUT_EVERY, read_splits
 from meshwb.workbench.planning.audits import audit_defaults, resolve_audit
 from meshwb.workbench.planning.catalog import Catalog
-from meshwb.workbench.planning.checker import Checker
+from meshwb.workbench.planning.checker import INPUT_ERRORS, Checker
 from meshwb.workbench.planning.imitators import choose_model_name
 from meshwb.workbench.planning.trainings import locate_data
 from meshwb.workbench.planning.values import Values
@@ -56,9 +56,13 @@ def resolve_hardening(checker: Checker, values: Values) -> HardenSpec | None:
     # On a cluster, only the files that the settings name reach a node.
     test_data = settings.test_data or find_test_file(settings.data)
     settings = settings.model_copy(update={"test_data": test_data})
-    if not checker.errors:
-        with checker.blame("data"):
-            spec = _count_shapes(spec, settings, victim.card)
+    if checker.errors:
+        return None
+    try:
+        spec = _count_shapes(spec, settings, victim.card)
+    except INPUT_ERRORS as error:
+        is_test_data = isinstance(error, InputError) and error.source == str(settings.test_data)
+        checker.errors["test_data" if is_test_data else "data"] = str(error)
     name = spec.name
     if not name and checker.catalog.workspace:
         name = choose_model_name(checker.catalog.workspace, victim, "hardened")

@@ -133,8 +133,8 @@ def remove_entries(workspace: Workspace, victim: str) -> int:
     with _editing(workspace) as entries:
         victims = [entry.victim for entry in entries]
         if victim not in victims:
-            hint = suggest_name(victim, dict.fromkeys(victims)) if victims else "it has none"
-            raise InputError(victim, f"has no row that this workspace added; {hint}")
+            hint = f"; {suggest_name(victim, dict.fromkeys(victims))}" if victims else ""
+            raise InputError(victim, f"has no row that this workspace added{hint}")
         entries[:] = [entry for entry in entries if entry.victim != victim]
     return victims.count(victim)
 

@@ -121,7 +121,7 @@ class ModelsPage(Page):
 
     async def action_harden(self) -> None:
         """Open the form that hardens this model."""
-        if card := self._models.table.current:
+        if card := self._current_card:
             self.session.draft("harden").values["victim"] = _victim_name(card)
             await self.workbench.action_go("harden")
 
