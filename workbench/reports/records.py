@@ -3,33 +3,22 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from operator import attrgetter
 
 from meshwb.core.errors import InputError
 from meshwb.core.protocol.targets import NO_TARGET
-from meshwb.core.repair.config import UpAxis
-from meshwb.workbench.workspace.db.runs import ItemState, Run, find_run
-from meshwb.workbench.workspace.db.verdicts import StoredVerdict, read_verdict_rows
+from meshwb.workbench.workspace.db.runs import Run, find_run
+from meshwb.workbench.workspace.db.verdicts import VerdictRow, read_verdict_rows
 from meshwb.workbench.workspace.results import StoredResult, read_result
 from meshwb.workbench.workspace.store import Workspace
 
 
 @dataclass(slots=True)
-class Record:
+class Record(VerdictRow):
     """One mesh in one run. Its result, if it has a verdict, is in `result_folder(run, name)`."""
 
     run: int
-    name: str
-    path: str
-    stamp: str | None
-    state: ItemState
-    labelled: bool
-    label: str | None
-    target: str | None
-    seconds: float
-    likely_up: UpAxis | None
-    verdict: StoredVerdict | None
-    """Without the class probabilities, which are most of its size."""
     shape: str
     """What all records of the same geometry share, whatever their files are called."""
 
@@ -53,7 +42,9 @@ class Record:
 
 def read_records(workspace: Workspace, run_id: int) -> list[Record]:
     """Read the records of a run, in the order of its meshes."""
-    records = [Record(run_id, *row, shape=row.name) for row in read_verdict_rows(workspace, run_id)]
+    columns = attrgetter(*(field.name for field in fields(VerdictRow)))
+    rows = read_verdict_rows(workspace, run_id)
+    records = [Record(*columns(row), run=run_id, shape=row.name) for row in rows]
     identify_shapes(records)
     return records
 

@@ -1,8 +1,9 @@
 """The verdicts that the database keeps, so that summaries and reports open no result file."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from meshwb.core.errors import InputError
 from meshwb.core.io.attributes.model_file import DROPPED_NOTE
@@ -54,7 +55,8 @@ class StoredVerdict(Judgement):
         )
 
 
-class VerdictRow(NamedTuple):
+@dataclass(slots=True)
+class VerdictRow:
     """The columns of an item that statistics are computed from. `Item` explains them."""
 
     name: str
