@@ -74,9 +74,10 @@ def shrink_to_budget(
     budget: Budget, clean: Mesh, deformed: Mesh, original: Mesh | None = None
 ) -> Mesh:
     """Project a deformation of `clean` onto `budget`, and remove its new self-intersections."""
-    projection = project_on_host(budget, clean)
+    # The projection leaves its own room for the estimates of these two.
+    distances = budget.model_dump(include={"max_chamfer", "max_hausdorff"})
     budget = leave_room(budget, clean)
-    clip = project_on_host(budget, clean).clip
+    projection = project_on_host(budget.model_copy(update=distances), clean)
     radius = clean.ball[1]
 
     def apply(function: Callable[[torch.Tensor], torch.Tensor], vertices: Floats) -> Floats:
@@ -87,14 +88,14 @@ def shrink_to_budget(
         mesh = deformed.with_vertices(vertices)
         if clean.is_cloud:
             return mesh
-        return resolve_intersections(clean, mesh, lambda moved: apply(clip, moved))
+        return resolve_intersections(clean, mesh, lambda moved: apply(projection.clip, moved))
 
     vertices = deformed.vertices
     if clean.is_cloud and budget.max_hausdorff is not None:
         # Scaling would take a point that slid far away from the clean point that it ended near.
         points = torch.from_numpy(clean.in_unit_ball().vertices)[None]
         vertices = apply(partial(project_cloud, points, limit=budget.max_hausdorff), vertices)
-    mesh = repair(apply(clip, apply(projection, vertices)))
+    mesh = repair(apply(projection, vertices))
     for attempt in range(_MAX_RESCALINGS):
         scale = _scale_needed(
             budget, measure_spending(budget, clean, mesh, None, original), attempt

@@ -21,6 +21,8 @@ _SHRINK_PASSES = 3
 _SETTLED_SCALE = 0.9
 """After a milder scaling than this, a surface is within the error of its estimate."""
 _UNDERSHOOT = 0.998
+_TOLERATED_SHARE = 0.9995
+"""A place that is within this share of the Hausdorff limit need not be measured exactly."""
 _COVERING_PASSES = 4
 _GROW_PASSES = 2
 _MAX_GROWTH = 100.0
@@ -80,8 +82,9 @@ class BudgetProjection:
         """Return `shifts` within the budget. Shifts that are within it are left as they are."""
         shifts = self.clip(shifts)
         if self._limits_distance:
+            tolerance = _TOLERATED_SHARE * (self._max_hausdorff or 0)
             for _ in range(_SHRINK_PASSES):
-                scales = self._distance_scales(self._measure(shifts))
+                scales = self._distance_scales(self._measure(shifts, tolerance))
                 shifts = shifts * scales[..., None]
                 if not self._clean.is_cloud and scales.min() > _SETTLED_SCALE:
                     break
@@ -158,8 +161,8 @@ class BudgetProjection:
             shifts = clip_norm(shifts, NORM_SHARE * budget.max_shift)
         return shifts
 
-    def _measure(self, shifts: Tensor) -> ShapeDistances:
-        return self._distance(shifts)
+    def _measure(self, shifts: Tensor, tolerance: float = 0.0) -> ShapeDistances:
+        return self._distance(shifts, tolerance)
 
     def _distance_scales(self, distances: ShapeDistances) -> Tensor:
         """Return the factors (B, V), at most 1, that would meet the Chamfer and Hausdorff limits.
@@ -185,7 +188,11 @@ class BudgetProjection:
 
     @cached_property
     def _distance(self) -> ShapeDistance:
-        return ShapeDistance(self._measured, with_vertices=self._budget.max_hausdorff is not None)
+        return ShapeDistance(
+            self._measured,
+            with_vertices=self._max_hausdorff is not None,
+            with_chamfer=self._max_chamfer is not None,
+        )
 
     @cached_property
     def _max_l2(self) -> Tensor | None:

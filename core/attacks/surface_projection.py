@@ -138,8 +138,8 @@ class SurfaceProjection(BudgetProjection):
     def _l2(self, shifts: Tensor) -> Tensor:
         return torch.sqrt(self._carry(shifts).square().sum((1, 2)) + EPS).mul(self._l2_factors)
 
-    def _measure(self, shifts: Tensor) -> ShapeDistances:
-        distances = self._distance(self._carry(shifts))
+    def _measure(self, shifts: Tensor, tolerance: float = 0.0) -> ShapeDistances:
+        distances = self._distance(self._carry(shifts), tolerance)
         is_real = self._measured.topology.vertex_mask
         nearest = pad_and_stack([each.nearest for each in self._surfaces], shifts)
         at_proxy = torch.zeros_like(shifts[..., 0])

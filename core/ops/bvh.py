@@ -9,6 +9,7 @@ node L + i holds face i of `order`, or is empty.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -44,14 +45,33 @@ class BVH:
             order = order[np.lexsort((along, node))]
         return cls(mesh.faces, order)
 
-    def closest_points(self, vertices: Floats, points: Floats) -> tuple[Indices, Floats]:
+    def closest_points(
+        self,
+        vertices: Floats,
+        points: Floats,
+        guesses: Indices | None = None,
+        tolerances: Floats | None = None,
+    ) -> tuple[Indices, Floats]:
         """Find the closest point on the mesh with `vertices` (V, 3) to each of `points` (N, 3).
+
+        Args:
+            vertices: The mesh's current vertices.
+            points: The points to search from.
+            guesses: (N,) a face to try first for each point, such as the last query's answer.
+            tolerances: (N,) a point's search ends at the first face that is this close to it.
 
         Returns:
             The face (N,) and the barycentric coordinates (N, 3) of each closest point.
         """
-        found, weights = _closest(vertices, self.faces[self.order], points)
+        first = np.full(len(points), -1) if guesses is None else self._leaves[guesses]
+        squared = np.zeros(len(points)) if tolerances is None else tolerances**2
+        found, weights = _closest(vertices, self.faces[self.order], points, first, squared)
         return self.order[found], weights
+
+    @cached_property
+    def _leaves(self) -> Indices:
+        """(F,) the leaf of each face."""
+        return np.argsort(self.order)
 
     def intersect_lines(
         self, vertices: Floats, points: Floats, directions: Floats, min_distance: float
@@ -96,8 +116,13 @@ def refit(vertices: Floats, faces: Indices) -> Floats:
 
 
 @compiled
-def _closest(vertices: Floats, faces: Indices, points: Floats) -> tuple[Indices, Floats]:
-    """Find closest points by a depth-first search that visits the nearer child first."""
+def _closest(
+    vertices: Floats, faces: Indices, points: Floats, first: Indices, squared_tolerances: Floats
+) -> tuple[Indices, Floats]:
+    """Find closest points by a depth-first search that visits the nearer child first.
+
+    Each search begins with its face of `first` (N,), unless that is -1.
+    """
     boxes = refit(vertices, faces)
     leaves = len(boxes) // 2
     found = np.zeros(len(points), np.int64)
@@ -110,7 +135,11 @@ def _closest(vertices: Floats, faces: Indices, points: Floats) -> tuple[Indices,
         stack[0] = 1
         stack_distances[0] = 0.0
         depth = 1
-        while depth:
+        if first[i] >= 0:
+            stack[1] = leaves + first[i]
+            stack_distances[1] = 0.0
+            depth = 2
+        while depth and best > squared_tolerances[i]:
             depth -= 1
             node = stack[depth]
             if not stack_distances[depth] < best:

@@ -1,13 +1,15 @@
 """Fast estimates of the Chamfer and Hausdorff distances of a deformed batch from the clean one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from meshwb.core.mesh.batch import EPS, MeshBatch, gather, pad_and_stack, weighted_mean
-from meshwb.core.mesh.mesh import Mesh
+from meshwb.core.mesh.mesh import Indices, Mesh
 from meshwb.core.ops.bvh import BVH
 from meshwb.core.ops.knn import knn_points
 from meshwb.core.ops.sampling import BarycentricPoints
@@ -32,35 +34,68 @@ class ShapeDistances:
 class ShapeDistance:
     """Measures shifts of a batch of `clean` shapes: exactly for clouds, by samples for surfaces.
 
-    Without `with_vertices`, a surface is measured at its samples alone. That is enough for Chamfer.
+    Args:
+        clean: The shapes before the shifts.
+        with_vertices: If false, a surface is measured at its samples alone, which Chamfer needs.
+        with_chamfer: If false, Chamfer may be overestimated under a tolerance.
     """
 
-    def __init__(self, clean: MeshBatch, with_vertices: bool = True) -> None:
+    def __init__(
+        self, clean: MeshBatch, with_vertices: bool = True, with_chamfer: bool = True
+    ) -> None:
         self._clean = clean
         self._with_vertices = with_vertices
-        if not clean.is_cloud:
-            self._sites = _stratified_sites(clean)
-            self._trees = _build_trees(clean)
+        self._with_chamfer = with_chamfer
+        self._last_faces: dict[bool, Sequence[Indices | None]] = {}
+        """For each direction, the last call's closest faces, at which the next searches begin."""
 
     @torch.no_grad()
-    def __call__(self, shifts: Tensor) -> ShapeDistances:
-        """Measure the clean shapes against their copies moved by `shifts` (B, V, 3)."""
+    def __call__(self, shifts: Tensor, tolerance: float = 0.0) -> ShapeDistances:
+        """Measure the clean shapes against their copies moved by `shifts` (B, V, 3).
+
+        In `at_vertices`, a distance below `tolerance` may be given as any value up to it. That
+        spares most of the search.
+        """
         clean = self._clean
+        if shifts.is_cpu and not self._with_chamfer:
+            lengths = shifts.norm(dim=2) * clean.topology.vertex_mask
+            if lengths.max() <= tolerance:  # No point is farther away than it has moved.
+                return ShapeDistances(2 * lengths.amax(1).square(), lengths)
         moved = clean.with_vertices(clean.vertices + shifts)
-        measure = _measure_clouds if clean.is_cloud else self._measure_surfaces
+        measure: Callable[[MeshBatch, MeshBatch], ShapeDistances] = _measure_clouds
+        if not clean.is_cloud:
+            measure = partial(self._measure_surfaces, tolerance=tolerance)
         forward = measure(moved, clean)
         backward = measure(clean, moved)
         at_vertices = forward.at_vertices.maximum(backward.at_vertices)
         return ShapeDistances(forward.chamfer + backward.chamfer, at_vertices)
 
-    def _measure_surfaces(self, source: MeshBatch, surface: MeshBatch) -> ShapeDistances:
+    @cached_property
+    def _sites(self) -> BarycentricPoints:
+        return _stratified_sites(self._clean)
+
+    @cached_property
+    def _trees(self) -> Sequence[BVH]:
+        return _build_trees(self._clean)
+
+    def _measure_surfaces(
+        self, source: MeshBatch, surface: MeshBatch, tolerance: float
+    ) -> ShapeDistances:
         """Return the distances in one direction, from `source` to `surface`."""
         sites = self._sites
         points = sites.positions(source)
         if self._with_vertices:
             points = torch.cat([points, source.vertices], dim=1)
         on_host = points.nan_to_num(0, 0, 0).cpu().double().contiguous().numpy()
-        found = thread_map(BVH.closest_points, self._trees, surface.vertices_list(), on_host)
+        tolerances = np.full(on_host.shape[:2], tolerance)
+        if self._with_chamfer:
+            tolerances[:, :SURFACE_POINTS] = 0
+        is_forward = surface is self._clean
+        guesses = self._last_faces.get(is_forward, [None] * len(source))
+        found = thread_map(
+            BVH.closest_points, self._trees, surface.vertices_list(), on_host, guesses, tolerances
+        )
+        self._last_faces[is_forward] = [faces for faces, _ in found]
         faces, weights = (pad_and_stack(rows, points) for rows in zip(*found, strict=True))
         closest = BarycentricPoints(faces, weights.mT).positions(surface)
         distances = (points - closest).norm(dim=2)

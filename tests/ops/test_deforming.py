@@ -30,6 +30,21 @@ def test_closest_points_are_libigls_after_the_mesh_has_moved(mesh):
     np.testing.assert_allclose(((feet - points) ** 2).sum(axis=1), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("mesh", [torus(), TRIANGLE])
+def test_guesses_change_nothing_and_a_tolerance_only_the_near_points(mesh):
+    rng = np.random.default_rng(1)
+    points = rng.normal(size=(500, 3))
+    guesses = rng.integers(len(mesh.faces), size=500)
+    exact = np.sqrt(igl.point_mesh_squared_distance(points, mesh.vertices, mesh.faces)[0])
+    for tolerance in (0, np.median(exact)):
+        faces, weights = BVH.from_mesh(mesh).closest_points(
+            mesh.vertices, points, guesses, np.full(500, float(tolerance))
+        )
+        feet = np.einsum("nk,nkx->nx", weights, mesh.vertices[mesh.faces[faces]])
+        found = np.linalg.norm(feet - points, axis=1)
+        np.testing.assert_allclose(found.clip(tolerance), exact.clip(tolerance), atol=1e-9)
+
+
 @pytest.mark.parametrize("mesh", [torus(), box(1, 2, 0.3), TRIANGLE])
 def test_lines_meet_a_mesh_where_libigls_rays_do(mesh):
     points, directions = np.random.default_rng(1).normal(0, 0.5, (2, 500, 3))
