@@ -76,7 +76,12 @@ def _run_embedded(
     retries: int,
 ) -> list[Proposal]:
     """Do the work of `run_attack`, with each case's embedding given."""
-    run = partial(_run_embedded, recipe, settings, victim, surrogates, robust, budget)
+
+    def run_alone(row: int, embedding: Embedding | None, retries: int) -> Proposal:
+        stand_ins = [each.select([row]) for each in surrogates]
+        run = partial(_run_embedded, recipe, settings, victim.select([row]), stand_ins, robust)
+        return run(budget, [cases[row]], [embedding], None, retries)[0]
+
     attack = recipe.load_function()
     if any(case.mesh.is_cloud for case in cases):
         recipe.check_cloud()
@@ -109,8 +114,7 @@ def _run_embedded(
     with check.explain_failures():
         results = attack(task, settings)
     if check.is_ambiguous(cases):  # Run alone, each mesh is judged by its own gradients.
-        alone = zip(cases, embeddings, strict=True)
-        return [run([case], [embedding], None, retries)[0] for case, embedding in alone]
+        return [run_alone(row, embedding, retries) for row, embedding in enumerate(embeddings)]
 
     proposals = []
     for row, (case, working, result) in enumerate(zip(cases, working_cases, results, strict=True)):
@@ -119,8 +123,10 @@ def _run_embedded(
             on_proxy = proposal.mesh
             proposal, used = transfer_to_surface(proposal, embedding)
             may_retry = retries and used is not embedding and not recipe.black_box
-            if may_retry and loses_success(victim, case, embedding.follow(on_proxy), proposal.mesh):
-                proposals += run([case], [used], None, retries - 1)
+            if may_retry and loses_success(
+                victim.select([row]), case, embedding.follow(on_proxy), proposal.mesh
+            ):
+                proposals.append(run_alone(row, used, retries - 1))
                 continue
         proposal = enforce_budget(budget, case.mesh, proposal, case.original)
         proposal = with_deformed_normals(case.mesh, proposal)
