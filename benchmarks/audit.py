@@ -9,7 +9,8 @@ first success, and their clouds are kept under `--store`, so that a stopped run 
 
 Both sides' clouds are scored here in the same way, by the share of fresh point orders that the
 network gets right, after a check of the budget. With `--plain`, the peers attack the network on
-plain layers and nothing is stored, which gives the ratio of times.
+plain layers and nothing is stored, which gives the ratio of times. A first audit of one cloud loads
+the compiled kernels, and is timed apart.
 """
 
 import argparse
@@ -61,10 +62,10 @@ def load_or_run(file: Path | None, *arguments: object) -> PeerResult:
 
 
 @torch.no_grad()
-def share_right(classify: Classifier, cloud: Tensor, label: int) -> float:
-    """Return the share of fresh orders of `cloud` (N, 3) that get the label."""
+def share_right(classify: Classifier, cloud: Tensor, label: int, count: int) -> float:
+    """Return the share of `count` fresh orders of `cloud` (N, 3) that get the label."""
     generator = torch.Generator().manual_seed(1)
-    orders = torch.rand(ORDERS, len(cloud), generator=generator).argsort(1)
+    orders = torch.rand(count, len(cloud), generator=generator).argsort(1)
     return float((classify(cloud[orders]).argmax(1) == label).float().mean())
 
 
@@ -88,6 +89,9 @@ def main() -> None:
     labels = [victim.classes.index(name) for name in names]
 
     start = time.process_time()
+    meshwb.audit(clouds[0].numpy(), args.victim, linf=args.linf)
+    print(f"loading the kernels and auditing one cloud took {time.process_time() - start:.1f} s")
+    start = time.process_time()
     audit = meshwb.audit(list(clouds.numpy()), args.victim, label=names, linf=args.linf)
     audit_seconds = time.process_time() - start
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
@@ -106,7 +110,8 @@ def main() -> None:
         if (shift > args.linf * radii.clamp_min(1) + 1e-6).any():
             raise AssertionError(f"a cloud moved by {shift.max():g}")
         pairs = zip(results, labels, strict=True)
-        return np.array([share_right(victim.classify, *pair) for pair in pairs])
+        orders = 1 if victim.order_invariant else ORDERS
+        return np.array([share_right(victim.classify, *pair, orders) for pair in pairs])
 
     clean = score(list(clouds))
     after_peers = np.minimum(clean, score([peer.cloud for peer in peers]))

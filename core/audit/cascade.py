@@ -20,7 +20,13 @@ from meshwb.core.attacks.pgd.config import PgdSettings
 from meshwb.core.attacks.types import Proposal
 from meshwb.core.audit.corruptions import classify_corrupted
 from meshwb.core.audit.probe import OWN, STRAIGHT_THROUGH, probe_shape
-from meshwb.core.audit.shape import AuditedShape, Candidate, measure_margins
+from meshwb.core.audit.shape import (
+    AuditedShape,
+    Candidate,
+    choose_verdict_draws,
+    measure_accuracy,
+    measure_margins,
+)
 from meshwb.core.audit.steps import Shapes, Step, Steps, allows_movement, list_attacks
 from meshwb.core.devices import diagnose_error
 from meshwb.core.errors import MeshwbError
@@ -33,8 +39,12 @@ from meshwb.core.victims.base import Victim
 from meshwb.core.victims.gradients.straight_through import with_straight_through
 
 PGD = PgdSettings()
-SCREENING_PGD = PgdSettings(steps=30)
-"""PGD never gives up on a random victim by itself, so such a cloud first gets a short descent."""
+PGD_STAGES = (
+    PgdSettings(steps=20),
+    PgdSettings(steps=30, step_size=0.35),
+    PgdSettings(steps=90, step_size=0.35),
+)
+"""PGD never gives up on a random victim by itself, so such a cloud meets it in stages."""
 AVERAGING_PGD = PgdSettings(steps=100, draws=4, rivals=0)
 """Averages over draws (EOT), for a network that is itself random and for near misses on meshes."""
 SHORT_PGD = PgdSettings(steps=30, safety=0)
@@ -46,7 +56,7 @@ NO_LIMIT = Budget(max_shift=1.0)
 MIN_PROGRESS = 0.2
 """A survivor is checked if the attacks removed less than this share of its margin."""
 NEAR_MISS = 0.5
-"""After losing this share of its margin, a mesh or a screened cloud meets more attacks."""
+"""After losing this share of its margin, a mesh meets more attacks."""
 SPOT_CHECK_INTERVAL = 25
 """One unsuspected survivor in this many meets `query`, which begins with a transfer attack."""
 FEW_QUERIES = 100
@@ -83,9 +93,10 @@ def audit_cases(
     if restored := with_straight_through(victim):
         forms[STRAIGHT_THROUGH] = restored
     shapes = [probe_shape(forms, case) for case in cases]
+    steps = Steps(forms, surrogates)
     history = []
     for budget in budgets:
-        _Round(Steps(forms, surrogates), shapes, budget).run(is_last=budget is budgets[-1])
+        _Round(steps, shapes, budget).run(is_last=budget is budgets[-1])
         history.append([shape.worst for shape in shapes])
     hits = classify_corrupted(victim, cases) if corruptions else [None] * len(cases)
     return list(map(partial(_conclude, victim), shapes, zip(*history, strict=True), hits))
@@ -95,20 +106,15 @@ def _conclude(
     victim: Victim, shape: AuditedShape, worst: Sequence[Candidate], hits: CorruptionHits | None
 ) -> Proposal:
     """Measure the smaller budgets' worst cases on fresh draws, and attach the record."""
-    accuracies: dict[int, float | None] = {id(shape.worst): None}
-    for candidate in worst:
-        if id(candidate) not in accuracies:
-            margins = candidate.margins
-            if not shape.is_deterministic:
-                meshes = [candidate.proposal.mesh]
-                [margins] = measure_margins(victim, [shape], meshes, "audit curve", victim.draws)
-            accuracies[id(candidate)] = margins.accuracy
+    smaller = dict.fromkeys(candidate for candidate in worst if candidate is not shape.worst)
+    accuracies = {candidate: measure_accuracy(victim, shape, candidate) for candidate in smaller}
     record = AuditRecord(
         clean_accuracy=shape.clean.accuracy,
-        worst_cases=tuple(WorstCase(attack=c.attack, accuracy=accuracies[id(c)]) for c in worst),
+        worst_cases=tuple(WorstCase(attack=c.attack, accuracy=accuracies.get(c)) for c in worst),
         findings=tuple(sorted(shape.findings)),
         failure=shape.failure if shape.survives else None,
         corruptions=hits,
+        verdict_draws=choose_verdict_draws(victim, shape.worst),
     )
     return replace(shape.worst.proposal, queries=shape.calls.total, audit=record)
 
@@ -149,17 +155,12 @@ class _Round:
         def has_gradient(shape: AuditedShape) -> bool:
             return form in shape.gradients
 
-        def needs_screening(shape: AuditedShape) -> bool:
-            return has_gradient(shape) and shape.case.mesh.is_cloud and not shape.is_deterministic
-
-        def is_promising(shape: AuditedShape) -> bool:
-            return shape.progress > NEAR_MISS if needs_screening(shape) else has_gradient(shape)
-
         for attack in self._attacks:
             name = attack + suffix
             if attack == "pgd":
-                self._attack(name, steps.pgd(form, SCREENING_PGD, name), needs_screening)
-                self._attack(name, steps.pgd(form, PGD, name), is_promising)
+                self._attack_in_stages(form, name, lambda s: has_gradient(s) and _is_staged(s))
+                step = steps.pgd(form, PGD, name)
+                self._attack(name, step, lambda s: has_gradient(s) and not _is_staged(s))
             else:
                 step = steps.white_box(form, attack)
                 self._attack(name, step, lambda s: has_gradient(s) and s.case.mesh.is_cloud)
@@ -176,9 +177,20 @@ class _Round:
             lambda shape: has_gradient(shape) and _is_mesh_near_miss(shape),
         )
 
+    def _attack_in_stages(self, form: str, name: str, select: Selector) -> None:
+        """Run each stage on the shapes that the last stage's gain, once more, could make wrong."""
+        earlier_gains = dict.fromkeys(filter(select, self._shapes), 0.0)
+        for settings in PGD_STAGES:
+            self._attack(name, self._steps.pgd(form, settings, name), earlier_gains.__contains__)
+            earlier_gains = {
+                shape: shape.gain
+                for shape, earlier in earlier_gains.items()
+                if shape.worst.margins.is_within_reach(shape.gain - earlier)
+            }
+
     def _compare_with_noise(self) -> None:
         """Suspect the gradient where noise of the same size changes the margin half as much."""
-        gains = {shape: shape.worst.margins.mean - shape.clean.mean for shape in self._shapes}
+        gains = {shape: shape.gain for shape in self._shapes}
         step = self._steps.black_box("noise")
         for shape, candidate in self._run("noise", step, self._budget, _is_stuck):
             noise = candidate.margins
@@ -301,6 +313,10 @@ class _Round:
 
 def _is_same(shape: AuditedShape, other: AuditedShape) -> bool:
     return shape is other
+
+
+def _is_staged(shape: AuditedShape) -> bool:
+    return shape.case.mesh.is_cloud and not shape.is_deterministic
 
 
 def _is_mesh_near_miss(shape: AuditedShape) -> bool:

@@ -11,7 +11,7 @@ from meshwb.core.usage import Usage, get_usage
 
 AUDIT = "audit"
 """What threat models and tables show in place of an attack's name."""
-VERSION = 1
+VERSION = 2
 """Raise this whenever a change to the cascade, or to one of its attacks, can change a figure."""
 MAX_BUDGETS = 20
 STANDARD_LIMITS = {"max_shift": (0.01, 0.03, 0.05)}

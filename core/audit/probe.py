@@ -18,7 +18,7 @@ from meshwb.core.mesh.batch import MeshBatch
 from meshwb.core.rng import BatchedRNG
 from meshwb.core.victims.base import Victim
 from meshwb.core.victims.gradients.monitor import MIN_GAIN
-from meshwb.core.victims.observations import CONFIRMING_DRAWS, shows_determinism
+from meshwb.core.victims.observations import shows_determinism
 
 OWN = "own"
 STRAIGHT_THROUGH = "straight-through"
@@ -35,7 +35,9 @@ _MIN_RANDOM_CHANGE = 1e-3
 def probe_shape(forms: Mapping[str, Victim], case: Case) -> AuditedShape:
     """Classify the clean shape and, unless it is already wrong, check the victim's gradient."""
     victim = forms[OWN]
-    logits, is_deterministic = _draw_clean(victim, case)
+    draws = min(victim.draws_for(case.mesh), SELECTION_DRAWS)
+    [logits] = draw_logits(victim, [case.mesh], [case.seed], "audit clean", draws)
+    is_deterministic = draws == 1 or (case.mesh.is_cloud and shows_determinism(logits[None]))
     clean = Margins.from_logits(case, logits)
     unchanged = Candidate(CLEAN, Proposal(case.mesh), clean)
     shape = AuditedShape(case, clean, unchanged, CallCount(len(logits)), is_deterministic)
@@ -48,21 +50,6 @@ def probe_shape(forms: Mapping[str, Victim], case: Case) -> AuditedShape:
         shape.findings.add("saturated")
     _check_gradient(forms, shape)
     return shape
-
-
-def _draw_clean(victim: Victim, case: Case) -> tuple[Tensor, bool]:
-    """Return the clean logits (draws, C), and whether every draw gives the same."""
-
-    def draw(purpose: str, draws: int) -> Tensor:
-        return draw_logits(victim, [case.mesh], [case.seed], purpose, draws)[0]
-
-    draws = min(victim.draws_for(case.mesh), SELECTION_DRAWS)
-    first = draw("audit clean", min(draws, CONFIRMING_DRAWS))
-    if draws == 1 or (case.mesh.is_cloud and shows_determinism(first[None])):
-        return first, True
-    if draws == len(first):
-        return first, False
-    return torch.cat([first, draw("audit clean again", draws - len(first))]), False
 
 
 def _check_gradient(forms: Mapping[str, Victim], shape: AuditedShape) -> None:

@@ -12,11 +12,17 @@ from meshwb.core.evaluation.audit_record import Finding
 from meshwb.core.evaluation.case import Case
 from meshwb.core.evaluation.goal import Goal
 from meshwb.core.evaluation.judge import draw_logits
-from meshwb.core.mesh.mesh import Floats, Mesh
+from meshwb.core.mesh.mesh import Mesh
 from meshwb.core.victims.base import Victim
 
 SELECTION_DRAWS = 8
 """The draws on which a random victim's candidates are compared. No reported figure uses them."""
+FIRST_DRAWS = 4
+"""A cloud gets the rest of those draws only if this many are not decisive."""
+DECISIVE_DEVIATIONS = 4.0
+"""Draws are decisive if their mean margin is this many standard deviations from zero."""
+REACH_DEVIATIONS = 3.0
+"""A margin that is this many standard deviations short of zero may still fool some draws."""
 SAFETY = 1.5
 """A shape is left alone once its mean margin is this many standard deviations above zero."""
 
@@ -46,12 +52,24 @@ class Margins:
         """Whether further draws would very likely be wrong too."""
         return self.accuracy == 0 and self.mean >= SAFETY * self.spread
 
+    @property
+    def is_decisive(self) -> bool:
+        """Whether the draws vary, but far too little to change the answer.
+
+        Labels and rounded scores show no variation, so they are never decisive.
+        """
+        return 0 < DECISIVE_DEVIATIONS * self.spread < abs(self.mean)
+
+    def is_within_reach(self, gain: float) -> bool:
+        """Whether some draws could be wrong after the margin has risen by `gain`."""
+        return self.mean + gain + REACH_DEVIATIONS * self.spread > 0
+
     def is_worse_than(self, other: "Margins") -> bool:
         """Whether the victim does worse here: by accuracy, and then by margin."""
         return (-self.accuracy, self.mean) > (-other.accuracy, other.mean)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     """A shape within the budget, the attack that found it, and how the victim does on it."""
 
@@ -75,8 +93,6 @@ class AuditedShape:
     failure: str | None = None
     fooled_unbounded: bool | None = None
     """Whether an attack fools the victim if the budget is lifted. None until that is tried."""
-    warm_starts: dict[str, Floats] = field(default_factory=dict)
-    """For each run of PGD, the shifts (V, 3) at which it ended under the previous budget."""
 
     @property
     def survives(self) -> bool:
@@ -84,24 +100,63 @@ class AuditedShape:
         return not self.worst.margins.is_safely_wrong
 
     @property
+    def gain(self) -> float:
+        """How far the attacks have raised the clean shape's margin."""
+        return self.worst.margins.mean - self.clean.mean
+
+    @property
     def progress(self) -> float:
         """The share of the clean shape's margin that the attacks have removed."""
         if self.clean.mean >= 0:
             return 1.0
-        return 1 - self.worst.margins.mean / self.clean.mean
+        return self.gain / -self.clean.mean
 
 
-@torch.no_grad()
 def measure_margins(
-    victim: Victim,
-    shapes: Sequence[AuditedShape],
-    meshes: Sequence[Mesh],
-    purpose: str = "audit selection",
-    draws: int = SELECTION_DRAWS,
+    victim: Victim, shapes: Sequence[AuditedShape], meshes: Sequence[Mesh]
 ) -> list[Margins]:
-    """Classify one mesh for each of `shapes`, which are all deterministic or all random."""
-    draws = 1 if shapes[0].is_deterministic else min(draws, victim.draws)
+    """Classify one candidate for each of `shapes`, on the draws that compare candidates.
+
+    The shapes are all deterministic or all random, and all clouds or all meshes.
+    """
+    draws = 1 if shapes[0].is_deterministic else min(SELECTION_DRAWS, victim.draws)
+    first_draws = min(draws, FIRST_DRAWS) if meshes[0].is_cloud else draws
+    first = _draw(victim, shapes, meshes, "audit selection", first_draws)
+    measured = []
+    for shape, mesh, logits in zip(shapes, meshes, first, strict=True):
+        margins = Margins.from_logits(shape.case, logits)
+        if first_draws < draws and not margins.is_decisive:
+            [more] = _draw(victim, [shape], [mesh], "audit selection again", draws - first_draws)
+            margins = Margins.from_logits(shape.case, torch.cat([logits, more]))
+        measured.append(margins)
+    return measured
+
+
+def choose_verdict_draws(victim: Victim, candidate: Candidate) -> int:
+    """Return the number of fresh draws on which to report the accuracy of `candidate`.
+
+    A cloud with a decisive margin needs fewer than the victim's. The number is fixed before the
+    first of them is drawn, so the share that they give is unbiased, which early stopping's is not.
+    """
+    if candidate.proposal.mesh.is_cloud and candidate.margins.is_decisive:
+        return min(SELECTION_DRAWS, victim.draws)
+    return victim.draws
+
+
+def measure_accuracy(victim: Victim, shape: AuditedShape, candidate: Candidate) -> float:
+    """Return the share of correct draws of `candidate`, on draws that did not select it."""
+    if shape.is_deterministic:
+        return candidate.margins.accuracy
+    draws = choose_verdict_draws(victim, candidate)
+    [logits] = _draw(victim, [shape], [candidate.proposal.mesh], "audit curve", draws)
+    return Margins.from_logits(shape.case, logits).accuracy
+
+
+def _draw(
+    victim: Victim, shapes: Sequence[AuditedShape], meshes: Sequence[Mesh], purpose: str, draws: int
+) -> list[Tensor]:
+    """Return the logits (draws, C) of one mesh for each of `shapes`, and count the calls."""
     rows = draw_logits(victim, meshes, [shape.case.seed for shape in shapes], purpose, draws)
     for shape, logits in zip(shapes, rows, strict=True):
         shape.calls.total += len(logits)
-    return [Margins.from_logits(shape.case, row) for shape, row in zip(shapes, rows, strict=True)]
+    return rows

@@ -1,7 +1,7 @@
 """The attacks of the cascade, each as a function from shapes to proposals within a budget."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -21,6 +21,7 @@ from meshwb.core.audit.victim import AuditedVictim
 from meshwb.core.evaluation.budget import Budget
 from meshwb.core.evaluation.case import Case
 from meshwb.core.mesh.batch import pad_and_stack
+from meshwb.core.mesh.mesh import Floats
 from meshwb.core.names import match_classes
 from meshwb.core.victims.base import Victim
 
@@ -38,19 +39,14 @@ class Steps:
     forms: Mapping[str, Victim]
     """The victim under its defence, by the name of the gradient that the form has."""
     surrogates: Sequence[Victim]
+    _warm_starts: dict[tuple[str, str, int, int], Floats] = field(default_factory=dict)
+    """The shifts (V, 3) at which PGD last ended, by the run's name and the case."""
 
     def pgd(self, form: str, settings: PgdSettings, name: str = "", smoothing: float = 0.0) -> Step:
-        """Return PGD. With a `name`, it resumes where that run ended under the previous budget."""
+        """Return PGD. With a `name`, it resumes where the last run of that name ended."""
 
         def step(shapes: Shapes, budget: Budget) -> list[Proposal]:
-            by_count = {id(shape.calls): shape for shape in shapes}
-
-            def attack(task: Task, settings: PgdSettings) -> list[Proposal]:
-                assert isinstance(task.victim, AuditedVictim)
-                own = [by_count[id(count)] for count in task.victim.counts]
-                return _resume_pgd(task, settings, own, name)
-
-            recipe = replace(_default_recipe("pgd"), function=attack)
+            recipe = replace(_default_recipe("pgd"), function=partial(self._resume_pgd, name))
             victim = self._count(form, shapes, smoothing)
             return run_attack(recipe, settings, victim, _cases(shapes), budget=budget)
 
@@ -98,6 +94,19 @@ class Steps:
 
         return step
 
+    def _resume_pgd(self, name: str, task: Task, settings: PgdSettings) -> list[Proposal]:
+        keys = [(name, case.mesh.digest, case.seed, case.label) for case in task.cases]
+        like = task.batch.vertices
+        start = None
+        if any(key in self._warm_starts for key in keys):
+            starts = [self._warm_starts.get(key, np.zeros((1, 3))) for key in keys]
+            start = pad_and_stack(starts, like, like.shape[1], repeat=False)
+        shifts = run_pgd(task, settings, start).shifts
+        if name:
+            unpadded = task.batch.with_vertices(shifts).vertices_list()
+            self._warm_starts.update(zip(keys, unpadded, strict=True))
+        return [Proposal(mesh) for mesh in task.apply_shifts(shifts)]
+
     def _count(self, form: str, shapes: Shapes, smoothing: float = 0.0) -> AuditedVictim:
         counts = tuple(shape.calls for shape in shapes)
         return AuditedVictim(self.forms[form], counts, shapes[0].is_deterministic, smoothing)
@@ -121,21 +130,6 @@ def _default_recipe(attack: str) -> Recipe:
 
 def _cases(shapes: Shapes) -> list[Case]:
     return [shape.case for shape in shapes]
-
-
-def _resume_pgd(task: Task, settings: PgdSettings, shapes: Shapes, name: str) -> list[Proposal]:
-    like = task.batch.vertices
-    start = None
-    if any(name in shape.warm_starts for shape in shapes):
-        starts = [shape.warm_starts.get(name, np.zeros((1, 3))) for shape in shapes]
-        start = pad_and_stack(starts, like, like.shape[1], repeat=False)
-    shifts = run_pgd(task, settings, start).shifts
-    if name:
-        for shape, own in zip(
-            shapes, task.batch.with_vertices(shifts).vertices_list(), strict=True
-        ):
-            shape.warm_starts[name] = own
-    return [Proposal(mesh) for mesh in task.apply_shifts(shifts)]
 
 
 def _run_white_box(run: WhiteBox, attack: str, shapes: Shapes, budget: Budget) -> list[Proposal]:

@@ -48,3 +48,5 @@ class AuditRecord(BaseModel):
     """Why the shape could not be attacked properly. It then never counts as robust."""
     corruptions: CorruptionHits | None = None
     """None unless the audit was asked for them."""
+    verdict_draws: int | None = None
+    """The most draws that the judge takes of the saved shape. None stands for the victim's own."""

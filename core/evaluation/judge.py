@@ -37,6 +37,7 @@ def judge(
     attacked: Sequence[Mesh],
     clouds: Sequence[Floats | None] | None = None,
     origins: Sequence[Indices | None] | None = None,
+    draws: int | None = None,
 ) -> list[Verdict]:
     """Measure the success and distortion of each attacked mesh.
 
@@ -48,9 +49,10 @@ def judge(
             in the mesh's frame. These are judged too.
         origins: For a cloud that lost or gained points, the (N,) clean point that each of its
             points came from, or -1 for an added one.
+        draws: The number of draws, in place of the victim's own.
     """
     seeds = [case.seed for case in cases]
-    logits = draw_logits(victim, attacked, seeds, "judge", victim.draws)
+    logits = draw_logits(victim, attacked, seeds, "judge", draws or victim.draws)
     clean = [case.mesh for case in cases]
     origins = origins or [None] * len(cases)
     distortions = thread_map(measure_distortion, clean, attacked, seeds, origins)

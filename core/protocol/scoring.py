@@ -61,7 +61,10 @@ def judge_proposal(
     victim: VictimPipeline, case: Case, clean: CleanPrediction, proposal: Proposal
 ) -> tuple[Judgement, Sweep | None]:
     """Judge an attacked mesh, and sweep the transformations if the conditions include any."""
-    [verdict] = judge(victim.judged, [case], [proposal.mesh], [proposal.points], [proposal.origins])
+    draws = proposal.audit.verdict_draws if proposal.audit else None
+    [verdict] = judge(
+        victim.judged, [case], [proposal.mesh], [proposal.points], [proposal.origins], draws
+    )
     sweep = None
     if victim.transform:
         sweep = sweep_transforms(victim.defended, case, proposal.mesh, victim.transform)

@@ -77,6 +77,27 @@ def test_a_masked_model_is_flagged_and_gains_nothing(name):
     assert any(cause in warning for warning in found.warnings)
 
 
+class SlightlyOrdered(Extent):
+    """Its logits depend a little on which point comes first, as those of PointNet++ do."""
+
+    def forward(self, clouds):
+        return super().forward(clouds) + 0.1 * clouds[:, 0]
+
+
+def test_a_random_victim_costs_calls_only_where_the_outcome_is_open():
+    network = SlightlyOrdered()
+    victim = victim_of(network)
+    network.calls = 0
+    # Under this budget the first falls, the second ends near the boundary, the third far from it.
+    shapes = [ellipsoid(width) for width in (0.97, 0.875, 0.65)]
+    found = meshwb.audit(shapes, victim, label="tall", linf=0.06)
+    fallen, near, far = (result.verdict for result in found.results)
+    assert (fallen.accuracy_after, far.accuracy_after) == (0, 1)
+    assert (fallen.draws, near.draws, far.draws) == (8, 32, 8)
+    assert fallen.queries < 40 and far.queries < 40 and near.queries > 140
+    assert found.calls * len(shapes) == pytest.approx(network.calls)
+
+
 class ThroughNumpy(Wrapped):
     """No gradient can be restored, and the one that it has points the wrong way."""
 
