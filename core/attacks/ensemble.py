@@ -1,7 +1,9 @@
 """The surrogates of a task as one ensemble, which scores the victim's classes on varied inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -14,7 +16,19 @@ from meshwb.core.ops.bvh import BVH
 from meshwb.core.ops.sampling import BarycentricPoints
 from meshwb.core.rng import BatchedRNG
 from meshwb.core.victims.base import Victim
-from meshwb.core.victims.point_cloud import PointCloudVictim
+from meshwb.core.victims.point_cloud import PointCloudVictim, PointNetwork
+
+SURROGATES_PER_STEP = 2
+"""The surrogates take turns, so that the cost of a step does not grow with their number."""
+
+
+@runtime_checkable
+class DensityAware(Protocol):
+    """A network on points that can scale its neighbourhoods to a sparser cloud."""
+
+    def with_density(self, density: float) -> PointNetwork:
+        """Return the network for clouds with this fraction of its usual points."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -115,11 +129,54 @@ class Ensemble:
         return torch.stack([each.logits(as_batch, rng, diversity) for each in self.members], dim=1)
 
 
+class RoundRobin:
+    """Runs a few of an ensemble's surrogates in each step, and keeps the others' latest logits.
+
+    Logits are scaled down to a standard deviation of at most 1 over the classes, or the most
+    confident surrogate would decide alone.
+    """
+
+    def __init__(self, ensemble: Ensemble, rng: BatchedRNG, diversity: InputDiversity) -> None:
+        self._ensemble = ensemble
+        self._rng = rng
+        self._diversity = diversity
+        self._order = cycle(range(len(ensemble.members)))
+        self._latest: dict[int, Tensor] = {}
+
+    @property
+    def latest_logits(self) -> Tensor:
+        """(B, S, C) the latest scaled logits of each surrogate that has had a turn."""
+        return torch.stack(list(self._latest.values()), dim=1)
+
+    @torch.enable_grad()
+    def gradients(self, shifts: Tensor, objective: Callable[[Tensor], Tensor]) -> Tensor:
+        """Return the gradients (n, B, V, 3) at `shifts` (B, V, 3) of the next n surrogates.
+
+        `objective` maps the mean logits (B, C) of all the surrogates to (B,). The n gradients add
+        up to an estimate of its gradient.
+        """
+        members = self._ensemble.members
+        count = min(SURROGATES_PER_STEP, len(members))
+        copies = shifts.detach().repeat(count, 1, 1, 1).requires_grad_()
+        fresh = []
+        for own, index in zip(copies, islice(self._order, count), strict=True):
+            as_batch = self._ensemble.clean.with_vertices(own)
+            logits = members[index].logits(as_batch, self._rng, self._diversity)
+            fresh.append(logits / logits.detach().std(1, keepdim=True).clamp_min(1))
+            self._latest[index] = fresh[-1].detach()
+        fresh_mean = torch.stack(fresh).mean(0)
+        mean = self.latest_logits.mean(1) + (fresh_mean - fresh_mean.detach())
+        return torch.autograd.grad(objective(mean).sum(), copies)[0]
+
+
 def _classify_samples(
     victim: PointCloudVictim, shapes: MeshBatch, rng: BatchedRNG, diversity: InputDiversity
 ) -> Tensor:
     """Return the logits (B, C) of one varied sample of points from each shape."""
     count = max(1, round(diversity.detail * (victim.full_points or victim.points)))
+    sparse = victim.network
+    if diversity.detail < 1 and isinstance(sparse, DensityAware):
+        sparse = sparse.with_density(diversity.detail)
     groups: dict[int, list[int]] = {}
     for row, size in enumerate(shapes.topology.on_host[2].tolist()):
         groups.setdefault(min(size, count) if shapes.is_cloud else count, []).append(row)
@@ -129,7 +186,7 @@ def _classify_samples(
         own = streams[rows]
 
         def network(clouds: Tensor, exact: bool) -> Tensor:
-            return victim.network(diversity.transform_inputs(clouds, own), exact)
+            return sparse(diversity.transform_inputs(clouds, own), exact)
 
         clouds = victim.sampler(shapes if len(groups) == 1 else shapes[rows], own, 1, points, False)
         return replace(victim, network=network).classify(diversity.transform_shapes(clouds, own))

@@ -1,6 +1,7 @@
 """The base class of networks on point clouds."""
 
 from collections.abc import Container
+from copy import copy
 from typing import Self
 
 import torch
@@ -19,7 +20,7 @@ class PointCloudNetwork(Checkpointable):
     """
 
     density = 1.0
-    """The fraction of a full cloud's points that training currently uses."""
+    """The fraction of a full cloud's points that the network is given."""
 
     @classmethod
     def from_card(cls, card: Card, keys: Container[str] | None = None) -> Self:
@@ -28,6 +29,12 @@ class PointCloudNetwork(Checkpointable):
         `keys` are those of the weights that it is about to load, if there are any.
         """
         return cls(len(card.classes), normals=True) if card.normals else cls(len(card.classes))
+
+    def with_density(self, density: float) -> Self:
+        """Return the network for clouds with this fraction of its points. It shares the weights."""
+        network = copy(self)
+        network.density = density
+        return network
 
     def scale_count(self, count: int, clouds: Tensor) -> int:
         """Scale a count of centres or neighbours by `density`, to keep neighbourhoods' size."""

@@ -1,15 +1,18 @@
 """Transfer attacks on toy surrogates, whose best deformation is known."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
-from meshwb.core.attacks.ensemble import Ensemble
+from meshwb.core.attacks.ensemble import NO_DIVERSITY, Ensemble, InputDiversity, RoundRobin
 from meshwb.core.attacks.registry import ATTACKS
 from meshwb.core.attacks.run import run_attack
 from meshwb.core.attacks.task import Task
+from meshwb.core.attacks.transfer.ascent import ProjectedAscent
+from meshwb.core.attacks.transfer.config import TransferSettings
 from meshwb.core.attacks.transfer.ops import BasicOperators
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.budget import Budget
@@ -20,6 +23,7 @@ from meshwb.core.mesh.mesh import Mesh
 from meshwb.core.ops.self_intersections import find_self_intersections
 from meshwb.core.victims.point_cloud import PointCloudVictim
 from meshwb.core.victims.wrapper import VictimWrapper
+from meshwb.models.point.base import PointCloudNetwork
 from tests.toys import CPU, joined, longest_axis, sphere
 
 EGG = Case(sphere(2, (1, 0.96, 0.93)), label=0, target=None, seed=1)
@@ -138,6 +142,51 @@ def test_a_mesh_surrogate_follows_the_deformation_on_its_own_copy():
     for axis in (1, 2):
         stretch = task.batch.vertices * torch.eye(3)[axis]
         assert ensemble.logits(stretch, task.streams).argmax(2).tolist() == [[axis, axis]]
+
+
+@pytest.mark.parametrize(("count", "calls"), [(1, [6]), (2, [6] * 2), (3, [4] * 3), (6, [2] * 6)])
+def test_surrogates_take_equal_turns_at_a_cost_that_does_not_grow(count, calls):
+    networks = [Mock(spec=[], side_effect=spread().network) for _ in range(count)]
+    surrogates = [replace(spread(), network=each) for each in networks]
+    attacked(CLOUD, surrogates=surrogates, changes={"steps": 6, "handles": 8})
+    assert [each.call_count for each in networks] == calls
+
+
+def test_a_confident_surrogate_has_no_more_say_than_another():
+    gains = (100, 10_000)
+    surrogates = [replace(spread(), network=lambda x, _, g=gain: g * x.std(1)) for gain in gains]
+    task = Task.from_cases(longest_axis(), [CLOUD], surrogates=surrogates)
+    turns = RoundRobin(Ensemble.from_task(task), task.streams, NO_DIVERSITY)
+    modest, confident = turns.gradients(0 * task.batch.vertices, lambda logits: logits[:, 1])
+    assert modest.norm() > 0
+    torch.testing.assert_close(confident, modest, rtol=1e-3, atol=1e-5)
+
+
+def test_a_surrogate_is_told_how_sparse_its_cloud_is_and_stays_unchanged():
+    seen = []
+
+    class Recorder(PointCloudNetwork):
+        def forward(self, clouds, exact):
+            seen.append((clouds.shape[1], self.scale_count(20, clouds)))
+            return clouds.std(1)
+
+    task = Task.from_cases(
+        longest_axis(), [EGG], surrogates=[replace(spread(), network=Recorder())]
+    )
+    for diversity in (InputDiversity(detail=0.5), NO_DIVERSITY):
+        Ensemble.from_task(task).logits(0 * task.batch.vertices, task.streams, diversity)
+    assert seen == [(512, 10), (1024, 20)]
+
+
+def test_the_ascent_stays_near_the_chamfer_limit_between_close_surfaces():
+    case = replace(EGG, mesh=joined(sphere(2), sphere(2, (0.98, 0.98, 0.98))))
+    task = Task.from_cases(longest_axis(), [case], budget=Budget(max_chamfer=0.002))
+    ascent = ProjectedAscent(task, TransferSettings(handles=24))
+    usages = []
+    for _ in range(12):
+        ascent.step(task.streams.normal(*task.batch.vertices.shape[1:]), 0.6)
+        usages.append(float(task.project.usage(ascent.shifts())))
+    assert 0.5 < max(usages) < 1.3
 
 
 def test_a_cloud_does_not_depend_on_its_batch():

@@ -10,16 +10,16 @@ may exceed the budget, and the result never does.
 import math
 from contextlib import suppress
 
-import torch
 from torch import Tensor
 
-from meshwb.core.attacks.ensemble import Ensemble, InputDiversity
+from meshwb.core.attacks.ensemble import Ensemble, InputDiversity, RoundRobin
 from meshwb.core.attacks.query.config import ASCENT, QuerySettings
 from meshwb.core.attacks.query.gradient_model import GradientModel
 from meshwb.core.attacks.query.session import QuerySession, search_each
 from meshwb.core.attacks.query.space import SearchSpace
 from meshwb.core.attacks.task import Task
 from meshwb.core.attacks.transfer.ascent import ProjectedAscent
+from meshwb.core.attacks.transfer.attack import TEMPERATURE, soft_margin
 from meshwb.core.attacks.types import Proposal
 from meshwb.core.victims.query_count import QueryLimitError
 
@@ -75,7 +75,9 @@ class _GuidedSearch:
         self.ascent = ProjectedAscent(task, ASCENT)
         self._space = SearchSpace.from_ascent(task, self.ascent, settings.dimensions)
         self._model = GradientModel(self._space.smooth_directions())
-        self._surrogates = Ensemble.from_task(task).members if task.surrogates else ()
+        self._surrogates: RoundRobin | None = None
+        if task.surrogates:
+            self._surrogates = RoundRobin(Ensemble.from_task(task), task.streams, DIVERSITY)
         self._steps = 0
         self._scale = 1.0
         self._is_coarse = not session.has_scores
@@ -110,7 +112,7 @@ class _GuidedSearch:
     def take_step(self) -> None:
         """Take one step along the estimated gradient, if anything is known of it."""
         if self._surrogates:
-            self._model.add_advice(self._surrogate_gradients())
+            self._model.add_advice(self._advice(self._surrogates))
         direction = self._model.estimate_direction(self._centre())
         if direction.any():
             rate = max(ASCENT.learning_rate / (1 + self._steps / HALVING_STEPS), MIN_RATE)
@@ -130,25 +132,17 @@ class _GuidedSearch:
     def _centre(self) -> Tensor:
         return self._space.coordinates(self.ascent.handles)
 
-    @torch.enable_grad()
-    def _surrogate_gradients(self) -> Tensor:
-        """Return each surrogate's gradient (S, D), towards the classes that the victim favours."""
-        task = self._task
-        shifts = self.ascent.shifts().repeat(len(self._surrogates), 1, 1).requires_grad_()
-        logits = torch.cat(
-            [
-                surrogate.logits(task.batch.with_vertices(own[None]), task.streams, DIVERSITY)
-                for surrogate, own in zip(self._surrogates, shifts, strict=True)
-            ]
-        ).mean(0)
-        objective = task.goal.log_odds((logits + self._class_bias(logits.detach()))[None, None])
-        (gradients,) = torch.autograd.grad(objective.sum(), shifts)
+    def _advice(self, surrogates: RoundRobin) -> Tensor:
+        """Return the gradients (n, D) of the surrogates whose turn it is."""
+        gradients = surrogates.gradients(self.ascent.shifts(), self._surrogate_objective)[:, 0]
         return self._space.coordinate_gradient(self.ascent.handle_gradient(gradients))
 
-    def _class_bias(self, logits: Tensor) -> Tensor:
-        """Return what to add (C,) to the surrogates' mean `logits`, given the victim's answers."""
+    def _surrogate_objective(self, logits: Tensor) -> Tensor:
+        """Map the surrogates' `logits` (1, C) to a margin (1,) for classes the victim favours."""
+        goal = self._task.goal
         if self._answers is None:
-            return torch.zeros_like(logits)
+            return soft_margin(goal, logits)
         if self._is_coarse:
-            return (self._answers.exp().mean(0) + LABEL_SMOOTHING).log()
-        return self._answers.mean(0) - logits
+            votes = (self._answers.exp().mean(0) + LABEL_SMOOTHING).log()
+            return soft_margin(goal, logits + TEMPERATURE * votes)
+        return goal.log_odds((self._answers.mean(0) + logits - logits.detach())[:, None])[:, 0]

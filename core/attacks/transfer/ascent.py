@@ -2,9 +2,8 @@
 
 The gradient is preconditioned by the distortion loss. A step that passes the Chamfer limit is
 followed by one down the distortion loss, back to the limit, which first removes what distorts most.
+Where that would be unstable, the deformation is scaled down for the rest.
 """
-
-import math
 
 import torch
 from torch import Tensor
@@ -21,6 +20,8 @@ TANGENTIAL_SHARE = 0.25
 """The share kept of a mesh's gradient along its surface, where sliding changes no new sample."""
 SIGN_SOFTNESS = 0.3
 """Under a limit on each vertex, handles with over this share of the RMS step move equally far."""
+MAX_OVERSHOOT = 1.5
+"""The longest step down the distortion loss, as a multiple of Polyak's step."""
 _FIT_RIDGE = 1e-3
 """Keeps the least-squares fit solvable where handles coincide."""
 
@@ -88,7 +89,7 @@ class ProjectedAscent:
             shifts = self.field.vertex_shifts(self.handles)
             correction = self._project_onto_others(shifts) - shifts
             self.handles = self.handles + self._fit_handles(correction)
-        self._regularize(2 * length)
+        self._regularize()
         self._steps += 1
 
     def _damp_tangential(self, gradient: Tensor) -> Tensor:
@@ -96,7 +97,7 @@ class ProjectedAscent:
         along_normals = (gradient * normals).sum(2, keepdim=True) * normals
         return along_normals.lerp(gradient, TANGENTIAL_SHARE)
 
-    def _regularize(self, max_length: Tensor) -> None:
+    def _regularize(self) -> None:
         """Find the barrier's gradient, and descend the distortion loss to the Chamfer limit."""
         if self._clean.is_cloud and self._max_chamfer is None:
             return
@@ -110,12 +111,21 @@ class ProjectedAscent:
             self._barrier_gradient = differentiate(penalties.barrier)
         if self._max_chamfer is None:
             return
-        descent = self._precondition(differentiate(penalties.total))
-        slope = (descent * differentiate(penalties.chamfer)).sum((1, 2)).clamp_min(EPS)
-        # Newton's step on the root of Chamfer, which is nearly linear in the shifts.
-        root = penalties.chamfer.detach().sqrt()
-        length = 2 * root * (root - math.sqrt(self._max_chamfer)).relu() / slope
-        self.handles = self.handles - length[:, None, None].minimum(max_length) * descent
+        gradient = differentiate(penalties.total)
+        descent = self._precondition(gradient)
+
+        def length_to_zero(value: Tensor, its_gradient: Tensor) -> Tensor:
+            """Return Newton's step (B,) on the root of `value`, which is nearly linear."""
+            return 2 * value.detach() / (descent * its_gradient).sum((1, 2)).clamp_min(EPS)
+
+        kept = (self._max_chamfer / (penalties.chamfer.detach() + EPS)).sqrt().clamp_max(1)
+        for_chamfer = length_to_zero(penalties.chamfer, differentiate(penalties.chamfer))
+        # A barrier is far stiffer than the preconditioner assumes, and a longer step would diverge.
+        stable = MAX_OVERSHOOT * length_to_zero(penalties.total, gradient)
+        length = (1 - kept) * for_chamfer.minimum(stable)
+        left = 1 - length / (for_chamfer + EPS)
+        scale = (kept / left.clamp_min(EPS))[:, None, None]
+        self.handles = scale * (self.handles - length[:, None, None] * descent)
 
     def _fit_handles(self, shifts: Tensor) -> Tensor:
         """Return the handle shifts (B, 3, K) that give `shifts` (B, V, 3), by least squares."""

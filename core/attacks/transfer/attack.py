@@ -6,21 +6,25 @@ target, it favours a class that all the surrogates find near.
 """
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from meshwb.core.attacks.ensemble import Ensemble, InputDiversity
+from meshwb.core.attacks.ensemble import Ensemble, InputDiversity, RoundRobin
 from meshwb.core.attacks.task import Task
 from meshwb.core.attacks.transfer.ascent import ProjectedAscent
 from meshwb.core.attacks.transfer.config import TransferSettings
 from meshwb.core.attacks.types import Proposal
+from meshwb.core.evaluation.goal import Goal
 from meshwb.core.mesh.mesh import Mesh
 from meshwb.core.parallel import thread_map
 from meshwb.core.repair.resolve_intersections import resolve_intersections
 
 FINAL_RATE = 0.15
 """The last step's learning rate, as a share of the first."""
+TEMPERATURE = 0.3
+"""Divides the surrogates' scaled logits. A low value commits the attack to the nearest class."""
 REPORT_EVERY = 5
 FILL_PASSES = 2
 """Removing self-intersections changes the distortion, so the budget is filled again after it."""
@@ -33,24 +37,29 @@ def attack(task: Task, settings: TransferSettings) -> list[Proposal]:
 
 def optimize_shifts(task: Task, settings: TransferSettings) -> Tensor:
     """Return smooth shifts (B, V, 3) that are near the budget, and may add self-intersections."""
-    ensemble = Ensemble.from_task(task)
     diversity = InputDiversity(settings.linear, settings.jitter, settings.detail)
+    surrogates = RoundRobin(Ensemble.from_task(task), task.streams, diversity)
     ascent = ProjectedAscent(task, settings)
+    objective = partial(soft_margin, task.goal)
     for step in range(1, settings.steps + 1):
-        shifts = ascent.shifts().requires_grad_()
-        logits = ensemble.logits(shifts, task.streams, diversity)
-        objective = task.goal.log_odds(logits.mean(1, keepdim=True))[:, 0]
-        (gradient,) = torch.autograd.grad(objective.sum(), shifts)
+        shifts = ascent.shifts()
+        gradient = surrogates.gradients(shifts, objective).sum(0)
         decay = (1 + math.cos(math.pi * (step - 1) / settings.steps)) / 2
         ascent.step(gradient, settings.learning_rate * (FINAL_RATE + (1 - FINAL_RATE) * decay))
         if step % REPORT_EVERY == 0 or step == settings.steps:
+            logits = surrogates.latest_logits
             curves = {
-                "loss": -objective,
-                "success": task.goal.hits(logits).to(objective).mean(1),
-                "curvature": task.curvature_change(shifts.detach()),
+                "loss": -objective(logits.mean(1)),
+                "success": task.goal.hits(logits).to(logits).mean(1),
+                "curvature": task.curvature_change(shifts),
             }
             task.report(step, settings.steps, curves, shifts)
     return ascent.shifts()
+
+
+def soft_margin(goal: Goal, logits: Tensor) -> Tensor:
+    """Map `logits` (B, C) to the goal's log odds (B,) at `TEMPERATURE`, in units of logits."""
+    return TEMPERATURE * goal.log_odds(logits[:, None] / TEMPERATURE)[:, 0]
 
 
 def spend_budget(task: Task, shifts: Tensor) -> list[Mesh]:

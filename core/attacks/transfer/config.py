@@ -21,7 +21,10 @@ class TransferSettings(Settings):
     """The settings of `transfer`."""
 
     steps: Annotated[int, BASIC] = Field(
-        default=40, ge=1, le=100_000, description="Steps, each with one gradient of each surrogate."
+        default=40,
+        ge=1,
+        le=100_000,
+        description="Steps, each with the gradients of two surrogates.",
     )
     learning_rate: float = Field(
         default=0.6, gt=0, description="The first step's RMS shift, relative to the budget."
