@@ -13,6 +13,17 @@ AUDIT = "audit"
 """What threat models and tables show in place of an attack's name."""
 VERSION = 2
 """Raise this whenever a change to the cascade, or to one of its attacks, can change a figure."""
+SURROGATES = (
+    "dgcnn-modelnet40",
+    "meshcnn-shrec11",
+    "meshnet-modelnet10",
+    "meshwalker-modelnet10",
+    "meshwalker-shrec11",
+    "pdmeshnet-shrec11",
+    "pointnet-modelnet40",
+    "pointnet2-modelnet40",
+)
+"""The shipped models that this version takes its default surrogates from, whatever else ships."""
 MAX_BUDGETS = 20
 STANDARD_LIMITS = {"max_shift": (0.01, 0.03, 0.05)}
 """The budgets of an audit that is given none."""

@@ -1,17 +1,23 @@
 """Choosing, pinning and reporting the surrogates of an attack."""
 
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 import meshwb as api
+from meshwb.core.audit.config import SURROGATES
 from meshwb.core.errors import InputError
 from meshwb.core.io.user_files import file_digest
-from meshwb.models.cards import find_model, read_card
+from meshwb.models import cards
+from meshwb.models.cards import HardeningInfo, find_model, read_card
+from meshwb.models.checkpoints.digest import weights_digest
 from meshwb.workbench.cluster.plugins import bundle_plugins
 from meshwb.workbench.jobs import actions
+from meshwb.workbench.planning import surrogates
 from meshwb.workbench.planning.catalog import Catalog
 from meshwb.workbench.planning.forms import Draft
 from meshwb.workbench.planning.plan import make_plan
@@ -65,6 +71,47 @@ def test_the_default_is_the_other_shipped_models_with_the_victims_classes(quiet)
     assert POINTNET not in defaults(quiet, POINTNET)
     assert defaults(quiet, "meshcnn-shrec11") == {"meshwalker-shrec11", "pdmeshnet-shrec11"}
     assert defaults(quiet, "meshnet-modelnet10") >= {"meshwalker-modelnet10", POINTNET}
+
+
+def write_fine_tuned(path, is_hardened):
+    """Write PointNet with other weights, and perhaps with the card that hardening gives it."""
+    start = find_model(POINTNET)
+    card = read_card(start)
+    if is_hardened:
+        origin = {"start": POINTNET, "start_digest": weights_digest(start)}
+        hardening = HardeningInfo(**origin, threat_model="", limits="")
+        card = card.model_copy(update={"hardening": hardening})
+    tensors = load_file(start)
+    tuned = {key: 1.01 * each for key, each in tensors.items() if each.is_floating_point()}
+    save_file(tensors | tuned, path, card.metadata())
+    return path
+
+
+def pinned(workspace, egg, kind, **values):
+    [spec] = make_plan(workspace, Draft(kind=kind, meshes=[str(egg)], values=values)).specs
+    return [Path(file.path).stem for file in spec.surrogate_files]
+
+
+def test_new_models_change_no_audit_and_hardened_ones_no_attack(quiet, egg, tmp_path, monkeypatch):
+    shipped = shutil.copytree(cards.SHIPPED, tmp_path / "weights", copy_function=os.symlink)
+    for module in (cards, surrogates):
+        monkeypatch.setattr(module, "SHIPPED", shipped)
+    before = defaults(quiet, POINTNET)
+    write_fine_tuned(shipped / "another.safetensors", is_hardened=False)
+    write_fine_tuned(shipped / "hardened.safetensors", is_hardened=True)
+    quiet.models.mkdir(exist_ok=True)
+    write_fine_tuned(quiet.models / "mine.safetensors", is_hardened=False)
+    assert defaults(quiet, POINTNET) == before | {"another"}
+    assert pinned(quiet, egg, "audit", victim=POINTNET) == [DGCNN, POINTNET2]
+
+
+def test_the_audits_surrogates_are_shipped():
+    assert set(SURROGATES) <= {card.name for card in cards.shipped_cards()}
+
+
+def test_a_hardened_victim_meets_its_starting_model_first(quiet, egg, tmp_path):
+    victim = write_fine_tuned(tmp_path / "hardened.safetensors", is_hardened=True)
+    assert pinned(quiet, egg, "audit", victim=str(victim)) == [POINTNET, DGCNN, POINTNET2]
 
 
 def test_classes_match_in_any_order_and_spelling(quiet, tmp_path):

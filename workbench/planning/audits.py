@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from meshwb.core.audit.config import AUDIT, AuditBudgets
+from meshwb.core.audit.config import AUDIT, SURROGATES, AuditBudgets
 from meshwb.core.protocol.threat_model import ThreatModel
 from meshwb.core.repair.config import PrepareSettings
 from meshwb.core.victims.config import NEEDS_POINTS, check_requirements
@@ -56,7 +56,7 @@ def resolve_audit(checker: Checker, values: Values) -> AuditSpec | None:
         threat=threat.with_budget(largest),
     )
     with checker.blame("surrogate"):
-        bound = bind_surrogates(checker.catalog, spec, victim, required=False)
+        bound = bind_surrogates(checker.catalog, spec, victim, required=False, among=SURROGATES)
         # The threat model names no surrogate, since most shapes never meet one.
         return spec.revise(surrogate=bound.surrogate, surrogate_files=bound.surrogate_files)
     return None

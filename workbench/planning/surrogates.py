@@ -1,5 +1,7 @@
 """Choosing the surrogates of an attack: other classifiers that have the victim's classes."""
 
+from collections.abc import Container
+
 from meshwb.core.errors import InputError, MeshwbError
 from meshwb.core.names import find_class, list_names, match_classes
 from meshwb.core.victims.config import NEEDS_GRADIENTS, check_requirements
@@ -8,17 +10,24 @@ from meshwb.workbench.planning.catalog import Catalog
 from meshwb.workbench.specs.attack import AttackSpec
 from meshwb.workbench.specs.base import PinnedFile
 from meshwb.workbench.specs.text import SURROGATE_SEPARATOR, split_surrogates
-from meshwb.workbench.workspace.models import VictimFile, have_same_weights
+from meshwb.workbench.workspace.models import VictimFile, have_same_weights, is_hardened_from
 
 NO_SURROGATE = "none"
 
 
 def bind_surrogates(
-    catalog: Catalog, spec: AttackSpec, victim: VictimFile, required: bool
+    catalog: Catalog,
+    spec: AttackSpec,
+    victim: VictimFile,
+    required: bool,
+    among: Container[str] | None = None,
 ) -> AttackSpec:
-    """Return `spec` with its surrogates pinned: those that it names, or else the default ones."""
+    """Return `spec` with its surrogates pinned: those that it names, or else the default ones.
+
+    `among` limits the default ones to the shipped models of these names.
+    """
     if not spec.surrogate:
-        chosen = list_default_surrogates(catalog, victim)
+        chosen = list_default_surrogates(catalog, victim, among)
         if required and not chosen:
             cause = f"no other shipped model has the classes of {victim.card.name}"
             raise InputError("surrogate", f"{cause}: name a model that has them")
@@ -35,17 +44,24 @@ def bind_surrogates(
     return spec.revise(surrogate_files=files, threat=spec.threat.with_surrogates(names))
 
 
-def list_default_surrogates(catalog: Catalog, victim: VictimFile) -> list[VictimFile]:
+def list_default_surrogates(
+    catalog: Catalog, victim: VictimFile, among: Container[str] | None = None
+) -> list[VictimFile]:
     """Return the shipped classifiers that have all the victim's classes, and other weights.
 
+    A hardened model is left out, since it would count its starting model twice, or stand in for
+    it as the victim. The starting model of a hardened victim is public, and comes first.
     For a victim on points, networks on meshes are used only if no network on points qualifies.
     """
     candidates = [
         _find_shipped(catalog, card.name)
         for card in shipped_cards()
-        if not card.imitates and match_classes(victim.card.classes, card.classes)
+        if (among is None or card.name in among)
+        and not (card.imitates or card.hardening)
+        and match_classes(victim.card.classes, card.classes)
     ]
     others = [each for each in candidates if not have_same_weights(each, victim)]
+    others.sort(key=lambda each: not is_hardened_from(victim, each))
     on_points = [each for each in others if each.card.capabilities.takes_points]
     return on_points if on_points and victim.card.capabilities.takes_points else others
 

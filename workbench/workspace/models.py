@@ -81,6 +81,12 @@ def have_same_weights(first: VictimFile, second: VictimFile) -> bool:
     return first.digest == second.digest or bool(fingerprints(first) & fingerprints(second))
 
 
+def is_hardened_from(model: VictimFile, start: VictimFile) -> bool:
+    """Whether adversarial training made `model` by fine-tuning `start`."""
+    hardening = model.card.hardening
+    return bool(hardening and hardening.start_digest == victim_identity(start.path, start.digest))
+
+
 @lru_cache(64)
 def _read_bias_fingerprints(path: Path, classes: int, digest: str) -> frozenset[str]:
     return read_bias_fingerprints(path, classes)
