@@ -10,9 +10,11 @@ import pytest
 from PIL import Image
 
 from meshwb.workbench.render.raster import Camera
+from meshwb.workbench.reports.figures.figure_data import make_figures
 from meshwb.workbench.reports.figures.style import FigureStyle
 from meshwb.workbench.reports.layouts import FigureLayout, Layout
 from meshwb.workbench.reports.paper.display_names import DisplayNames
+from meshwb.workbench.reports.paper.figures import make_paper_figure
 from meshwb.workbench.reports.paper.saving import write_paper
 from meshwb.workbench.reports.paper.tables import make_paper_table
 from meshwb.workbench.reports.report import make_report, report_on_runs
@@ -45,6 +47,7 @@ def bare_rows(made):
         ("pointnet2-modelnet40, dup-net", "PointNet++, DUP-Net"),
         ("meshwalker-shrec11", "MeshWalker (SHREC11)"),
         ("noise as large as walk − geoa3", "Noise matched to Random walks − GeoA³"),
+        ("dgcnn-modelnet40, best of these, per shape", "DGCNN, Best per shape"),
         ("sor:k=3", "SOR (k=3)"),
         ("linf=0.01 drop=5", "L∞ ≤ 0.01, dropped points ≤ 5"),
         ("my knn test", "my knn test"),
@@ -183,3 +186,32 @@ def test_an_edited_table_is_kept(workspace, shapes, meshwb, tmp_path):
     assert meshwb("report", "--paper", tmp_path).status == 2
     assert (tmp_path / "untargeted-attacks.tex").read_text() == "mine"
     assert not (tmp_path / "floats.tex").exists()
+
+
+def test_one_metric_stands_once_above_its_columns(workspace, shapes):
+    for defense in ("srs", "sor"):
+        attack(workspace, shapes, 3, defense=defense)
+    made = make_paper_table(report(workspace, columns="defense", metrics="success").results[0])
+    assert made.table.groups == [("ASR (%)", 2)] and "ASR is" in made.caption
+    assert [column.title[-3:] for column in made.table.columns] == ["SRS", "SOR"]
+
+
+def test_a_published_row_stands_once_although_a_control_parts_its_attacks(workspace, shapes):
+    first = attack(workspace, shapes, 3)
+    attack(workspace, shapes, 0, attack="noise", like=first)
+    attack(workspace, shapes, 3, preset="paper")
+    made = report(workspace, quoted=[["attack", "success"], ["iso", "98%"]], source="A paper")
+    assert [row[0] for row in bare_rows(made) if "reported" in row[0]] == [
+        "ε-ISO (published), as reported"
+    ]
+
+
+def test_the_caption_of_a_matrix_describes_what_is_drawn(workspace, shapes):
+    for name in ("mesh-attack", "geoa3"):
+        run = attack(workspace, shapes, 3, files=True, attack=name)
+        finish(workspace, queue(workspace, kind="evaluate", run=run, defense="sor"), [32] * 6)
+    layout = FigureLayout(title="Defences", kind="matrix", columns="judge_defense")
+    [figure] = make_figures(workspace, report(workspace, [layout]))
+    caption = make_paper_figure(figure).caption
+    assert "Brackets" in figure.caption and "Brackets" not in caption
+    assert caption.endswith("Mesh Attack; GeoA³. n = 6 shapes.")

@@ -50,6 +50,7 @@ STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "grid.color": "#e4e4e4",
+    "image.composite_image": False,  # PDF viewers draw lines at the gaps of a composite
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "text.usetex": False,
 }
@@ -143,7 +144,9 @@ def _draw_plots(canvas: Canvas, plots: Sequence[Plot], style: FigureStyle) -> No
         if span and not style.is_bare:
             title.append(f"n={span}")
         axes.set(title="\n".join(filter(None, title)), xlabel=plot.x_title)
-        axes.set(ylabel=_wrap(plot.metric.heading, 28), xscale="log" if plot.log_x else "linear")
+        if not (place % across and plots[place - 1].metric.heading == plot.metric.heading):
+            axes.set_ylabel(_wrap(plot.metric.heading, 28))
+        axes.set_xscale("log" if plot.log_x else "linear")
         axes.set_ylim(*((-3, 103) if plot.metric.is_share else (0, None)))
         axes.grid(axis="y")
         if plot.log_x:

@@ -21,9 +21,9 @@ from meshwb.workbench.reports.records import Record
 from meshwb.workbench.reports.report import Report
 from meshwb.workbench.reports.series import Group, Series
 from meshwb.workbench.reports.tables import cell_warnings
-from meshwb.workbench.reports.tables.builder import STRONGEST, TableBuilder
+from meshwb.workbench.reports.tables.builder import TableBuilder
 from meshwb.workbench.reports.tables.grid import Grid, quoted_figure
-from meshwb.workbench.reports.tables.table_data import QUOTED, Table
+from meshwb.workbench.reports.tables.table_data import QUOTED, Row, Table
 from meshwb.workbench.workspace.results import read_curves, read_result
 from meshwb.workbench.workspace.store import Workspace
 
@@ -37,6 +37,8 @@ MAX_SWEEP_BINS = 36
 GALLERY_MESHES = 4
 GALLERY_ATTACKS = 5
 SUCCESS = METRICS["success"]
+BRACKETS = "Brackets hold 95% intervals over shapes."
+NOT_ADAPTIVE = "These attacks are not adaptive (they did not see the defence)"
 
 
 @dataclass(frozen=True)
@@ -218,8 +220,7 @@ class _FigureBuilder:
         if non_adaptive := dict.fromkeys(
             name for name, threat in threats if threat.adaptive is False
         ):
-            names = "; ".join(non_adaptive)
-            yield f"These attacks are not adaptive (they did not see the defence): {names}."
+            yield f"{NOT_ADAPTIVE}: {'; '.join(non_adaptive)}."
         if any(threat.judged.scan is not None for _, threat in threats):
             yield "Scans are simulated."
         if self.layout.quoted:
@@ -401,12 +402,15 @@ class _FigureBuilder:
         """Tabulate the first metric for a heat map, as of transfer between victims."""
         layout = self.layout.model_copy(update={"metrics": self.layout.metrics[:1]})
         table = TableBuilder(layout, self.series).results()
-        rows = tuple(
-            replace(row, labels=(self.grid.row_label(row.labels),))
-            if row.labels in self.grid.rows
-            else replace(row, labels=(QUOTED if row.kind == "quoted" else STRONGEST,))
-            for row in table.rows
-        )
+
+        def label(row: Row) -> str:
+            if row.kind == "quoted":
+                return QUOTED
+            if row.labels in self.grid.rows:
+                return self.grid.row_label(row.labels)
+            return ", ".join(filter(None, row.labels))
+
+        rows = tuple(replace(row, labels=(label(row),)) for row in table.rows)
         measured = any(cell.estimate for row in rows for cell in row.cells)
         self._truncated = len(rows) > MAX_MATRIX_ROWS
         return replace(table, rows=rows[:MAX_MATRIX_ROWS]) if measured else None
@@ -476,7 +480,7 @@ _KINDS: dict[
         _FigureBuilder.worst,
         _PICTURES,
     ),
-    "matrix": (_FigureBuilder.matrix, "Brackets hold 95% intervals over shapes."),
+    "matrix": (_FigureBuilder.matrix, BRACKETS),
     "gallery": (
         _FigureBuilder.gallery,
         f"{_PICTURES} A rebuilt mesh shows its distance from the clean one.",

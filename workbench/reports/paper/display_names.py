@@ -67,7 +67,7 @@ _MODEL = re.compile(
 )
 _METHOD = re.compile(rf"({'|'.join(ATTACKS)})(?:/([\w-]+))?(?: ({'|'.join(ROBUST_METHODS)}))?")
 _LIMIT = re.compile(rf"({'|'.join(QUANTITIES)}) ?= ?([\d.e+-]+)")
-_SEPARATORS = re.compile(r"(, | − |: |\+(?=[a-z]))")
+_SEPARATORS = re.compile(r"(, |; | − |: |\+(?=[a-z]))")
 """What joins several names in one label."""
 
 
@@ -82,8 +82,7 @@ class DisplayNames:
 
     def format(self, label: str) -> str:
         """Return a label with the display name in place of each name that has one."""
-        if label in _WORDS:
-            return _WORDS[label]
+        label = label.replace(STRONGEST, _WORDS[STRONGEST])  # It holds a separator.
         return "".join(map(self._format_name, _SEPARATORS.split(label)))
 
     def _format_name(self, name: str) -> str:

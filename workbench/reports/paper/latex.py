@@ -7,7 +7,6 @@ from itertools import pairwise
 
 from meshwb.workbench.reports.figures.style import COLUMN_WIDTH
 from meshwb.workbench.reports.formats.latex import (
-    MAX_PENDING_FLOATS,
     declare_letters,
     escape,
     format_heading,
@@ -16,6 +15,8 @@ from meshwb.workbench.reports.formats.latex import (
 )
 from meshwb.workbench.reports.tables.table_data import Table
 
+MAX_PENDING_FLOATS = 40
+"""A page is cleared after this many, since LaTeX has held at most 52 unplaced floats since 2015."""
 HEADING_LETTERS = 9
 """A longer heading of a column is broken into lines."""
 LETTER_WIDTH = 0.058

@@ -80,6 +80,9 @@ def make_paper_table(table: Table, intervals: bool = False) -> PaperTable:
             own.append(Cell(str(counts[down] or "")))
         rows.append(Row(tuple(map(format_text, table.stubs, row.labels)), tuple(own), row.kind))
     columns = [_format_column(column, names) for column in table.columns]
+    if len(table.groups) > 1 and len({column.title for column in columns}) == 1:
+        # The only metric stands once, above all columns.
+        columns = [replace(each, group=each.title, title=each.group) for each in columns]
     bare = replace(
         table,
         stubs=tuple(map(format_setting, table.stubs)),
@@ -94,7 +97,7 @@ def describe_sample(counts: Iterable[int]) -> str:
     """Return a sentence with the range of sample sizes, or an empty text if there is none."""
     sizes = sorted(filter(None, counts))
     span = " to ".join(f"{size:,}" for size in dict.fromkeys(sizes[:1] + sizes[-1:]))
-    return span and f"n = {span}."
+    return span and f"n = {span} {'shape' if sizes[-1] == 1 else 'shapes'}."
 
 
 def _format_column(column: Column, names: DisplayNames) -> Column:
@@ -165,9 +168,10 @@ def _write_caption(table: Table, counts: Sequence[int], best_as: str) -> str:
         f"Victim: {''.join(victims)}.": len(victims) == 1 and not victims & labels,
         f"Budget: {''.join(budgets)}.": has_one_budget,
         describe_sample(counts): True,
-        "ASR is the attack success rate.": any("ASR" in column.title for column in table.columns),
+        "ASR is the attack success rate.": any("ASR" in each.full_title for each in table.columns),
         "Distortions are medians.": any(not m.is_share and m.name in METRICS for m in metrics),
         "Brackets hold 95% intervals.": any("[" in cell.detail for cell in cells),
+        "p is from an exact sign test.": any("p" in cell.detail for cell in cells),
         f"Bold marks {best_as}.": best_as,
         "Unless called adaptive, attacks did not see the defence.": any(
             one.threat.adaptive is False for one in series

@@ -59,14 +59,15 @@ class TableBuilder:
         caveats = self._quoted_caveats(first_mark=sum(bool(note.mark) for note in notes.values()))
         rows: list[Row] = []
         for block in grid.blocks:
-            for row, following in zip(block, [*block[1:], None], strict=True):
+            for index, row in enumerate(block):
                 cells: list[Cell] = []
                 for column in grid.columns:
                     own = [notes[note] for note in cell_notes.get((row, column), ())]
                     cells += self._cells(grid.at(row, column), [n for n in own if n.mark])
                 rows.append(Row(row, tuple(cells)))
                 quoted = self._quoted_values(row)
-                if any(quoted) and (following is None or quoted != self._quoted_values(following)):
+                later = filter(any, map(self._quoted_values, block[index + 1 :]))
+                if any(quoted) and quoted != next(later, None):
                     labels = (*row[:-1], f"{row[-1]}, {QUOTED}")
                     rows.append(Row(labels, self._quoted_cells(quoted, caveats), "quoted"))
             rows += self._strongest_row(block)
