@@ -70,6 +70,7 @@ def test_a_name_is_changed_cleared_and_freed_by_deletion(three, meshwb):
     meshwb("delete", AWKWARD, "--yes")
     assert meshwb("rename", "1", AWKWARD).status == 0
     assert AWKWARD in meshwb("jobs").out
+    assert [run["id"] for run in meshwb("jobs", "2-3", "--json").json["runs"]] == [3]
     meshwb("rename", AWKWARD, "--clear")
     assert "NAME" not in meshwb("jobs").out
 

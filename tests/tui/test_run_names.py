@@ -1,5 +1,6 @@
 """Naming runs, and keeping what identifies them in view on a small terminal."""
 
+from meshwb.workbench.tui.screens.compare import label_runs
 from meshwb.workbench.workspace.db.runs import get_run
 from meshwb.workbench.workspace.run_selection import rename_runs
 from tests.tui import fabric
@@ -31,3 +32,8 @@ async def test_name_victim_and_budget_fit_80_columns(filled, visit):
     async with visit() as user:
         await user.presses("2")
         await user.sees("ablation, no bend  max_chamfer=0.005  pointnet-modelnet40")
+
+
+def test_compared_runs_are_labelled_by_what_sets_them_apart(filled):
+    runs = [get_run(filled, fabric.queue(filled, max_chamfer=limit)) for limit in ("0.1", "0.2")]
+    assert label_runs(runs) == ["iso max_chamfer=0.1", "iso max_chamfer=0.2"]

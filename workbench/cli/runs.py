@@ -41,29 +41,32 @@ COLUMN_GAP = 2
 
 def jobs(
     ctx: typer.Context,
+    runs: RunsArgument = None,
     every: Annotated[bool, switch("--all", help="List old runs too, as --json does.")] = False,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the queue, then finished runs, and say what the worker is doing."""
+    """List the queue and finished runs, or those named, and say what the worker is doing."""
     store = open_workspace(ctx, workspace)
     try:
         ensure_worker(store)
     except MeshwbError as error:
         say(error, "yellow")
-    runs = list_runs(store)
+    all_runs = list_runs(store)
+    listed = select_runs(store, runs) if runs else all_runs
     worker = worker_status(store)
     if as_json:
-        documents = [run_document(run) for run in sorted(runs, key=lambda run: run.id)]
+        documents = [run_document(run) for run in sorted(listed, key=lambda run: run.id)]
         print_json({"worker": worker and worker.pid, "runs": documents})
         return
-    shown = [run for i, run in enumerate(runs) if every or i < MAX_LISTED or not run.finished]
+    limit = len(listed) if every or runs else MAX_LISTED
+    shown = [run for i, run in enumerate(listed) if i < limit or not run.finished]
     if shown:
-        unfinished = {run.id for run in runs if not run.finished}
+        unfinished = {run.id for run in all_runs if not run.finished}
         _print_runs([_row(run, run.active and run.spec.after in unfinished) for run in shown])
     else:
         say("No runs yet. Try `meshwb attack samples`.")
-    if hidden := len(runs) - len(shown):
+    if hidden := len(listed) - len(shown):
         say(f"--all lists {hidden:,} older runs too.")
     if worker:
         use = ", ".join(f"{name} {decimal(size)}" for name, size in worker.devices.items())

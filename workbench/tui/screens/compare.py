@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 MeshAcrossRuns = tuple[Item, ...]
 """The same mesh's item in each of the compared runs."""
 MAX_VALUE_LENGTH = 200
-MAX_NAME_WIDTH = 19
+MAX_NAME_WIDTH = 23
 MAIN_DISTORTIONS = {"chamfer": "CHAMFER", "l2": "L2", "bend": "BEND"}
 
 
@@ -142,16 +142,26 @@ class ComparePage(Page):
         copy_command(self.app, ReportTopic(runs).command("diff" if len(runs) == 2 else "report"))
 
 
+def label_runs(runs: Sequence[Run]) -> list[str]:
+    """Label each run by its name, or else by its attack and the words that set it apart."""
+    words = [f"{run.title} {run.spec.budget_label} {run.victim}".split() for run in runs]
+    shared = set.intersection(*map(set, words))
+    return [
+        run.name or " ".join([first, *(word for word in others if word not in shared)])
+        for run, (first, *others) in zip(runs, words, strict=True)
+    ]
+
+
 def _tabulate_main_metrics(runs: Sequence[Run], summaries: Sequence[Summary]) -> Table:
     """Give each run one line, so that the numbers of all runs fit 80 columns without scrolling."""
     table = Table(box=None, pad_edge=False, header_style="heading")
     table.add_column("RUN", no_wrap=True, max_width=MAX_NAME_WIDTH)
     for title in ("FOOLED", "SUCCESS", *MAIN_DISTORTIONS.values()):
         table.add_column(title, justify="right", no_wrap=True)
-    for run, summary in zip(runs, summaries, strict=True):
+    for run, label, summary in zip(runs, label_runs(runs), summaries, strict=True):
         medians = (summary.distortion.get(name) for name in MAIN_DISTORTIONS)
         table.add_row(
-            Text.assemble((f"#{run.id} ", "key"), run.name or run.title),
+            Text.assemble((f"#{run.id} ", "key"), label),
             f"{summary.fooled}/{summary.fooled + summary.not_fooled}",
             Text(str(summary.success or "-")),
             *(f"{median.value:.2g}" if median else "-" for median in medians),
