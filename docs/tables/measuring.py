@@ -100,18 +100,23 @@ class Measurer:
         for name in section.data_sets - known:
             self._run(f"meshwb data add DATA/{DATA_SETS[name]} --name {name}")
         self._run(command, statuses=(0, 1))  # A refused shape gives 1, and the table marks it.
-        [study] = find_studies(str(section.path), self.quick)
-        index = ResultIndex(self.workspace)
-        series = [index.make_series(point) for point in expand_study(self.workspace, study)]
-        identify_shapes([record for one in series for record in one.records])
-        _check_complete(series)
-        [report] = report_on_studies(self.workspace, [study])
-        tables = [make_paper_table(table, intervals=True) for table in report.results]
-        parts = [f"{each.caption}\n\n{table_text(each.table).strip()}" for each in tables]
-        if section.claims:
-            lines = "\n".join(describe_claim(claim, series) for claim in section.claims)
-            parts.append(f"The paper's claims, with paired 95% intervals:\n\n{lines}")
-        return "\n\n".join(parts)
+        return describe_study(self.workspace, section, self.quick)
+
+
+def describe_study(workspace: Workspace, section: StudySection, quick: bool) -> str:
+    """Return the tables of a finished study, and the verdicts on its claims."""
+    [study] = find_studies(str(section.path), quick)
+    index = ResultIndex(workspace)
+    series = [index.make_series(point) for point in expand_study(workspace, study)]
+    identify_shapes([record for one in series for record in one.records])
+    _check_complete(series)
+    [report] = report_on_studies(workspace, [study])
+    tables = [make_paper_table(table, intervals=True) for table in report.results]
+    parts = [f"{each.caption}\n\n{table_text(each.table).strip()}" for each in tables]
+    if section.claims:
+        lines = "\n".join(describe_claim(claim, series) for claim in section.claims)
+        parts.append(f"The paper's claims, with paired 95% intervals:\n\n{lines}")
+    return "\n\n".join(parts)
 
 
 def delete_outdated_runs(workspace: Workspace) -> None:

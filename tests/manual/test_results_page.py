@@ -8,13 +8,15 @@ import pytest
 from docs.tables import page as pages
 from docs.tables import recipes
 from docs.tables.claims import HIGHER, LOWER, Claim, describe_claim
-from docs.tables.measuring import delete_outdated_runs
-from docs.tables.sections import SECTIONS
+from docs.tables.measuring import SectionError, delete_outdated_runs, describe_study
+from docs.tables.sections import SECTIONS, StudySection
 from meshwb.core.attacks.registry import ATTACKS
 from meshwb.workbench.reports.series import load_series
-from meshwb.workbench.workspace.db.runs import list_judged_runs
+from meshwb.workbench.studies.run import plan_studies, queue_studies
+from meshwb.workbench.workspace.db.runs import list_judged_runs, list_runs
 from tests.reports import fabric
 from tests.reports.conftest import quiet, shapes, workspace  # noqa: F401
+from tests.studies.test_shipped import stocked  # noqa: F401
 
 PAGE = pages.PAGE.read_text("utf-8")
 ADVICE = (
@@ -116,3 +118,18 @@ def test_a_claim_holds_only_if_every_paired_interval_supports_it(workspace, tmp_
     assert "**Not settled.**" in both and "`pgd`: +5.0 points [-" in both
     assert "**Holds.**" in line(LOWER, None, "accuracy", margin=0.5)
     assert "**Not settled.**" in line(LOWER, None, "accuracy", margin=0.85)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in SECTIONS if isinstance(SECTIONS[name], StudySection)]
+)
+def test_a_finished_study_gives_its_tables_and_a_verdict_on_each_claim(stocked, name):  # noqa: F811
+    section = SECTIONS[name]
+    queue_studies(stocked, plan_studies(stocked, [section.study]))
+    with pytest.raises(SectionError, match="missing"):
+        describe_study(stocked, section, quick=False)
+    for run in sorted(list_runs(stocked), key=lambda run: run.id):
+        fabric.finish(stocked, run.id, [32])
+    text = describe_study(stocked, section, quick=False)
+    assert all(table.title in text for table in section.study.tables)
+    assert text.count("**Not settled.**") == len(section.claims), "one shape settles nothing"
