@@ -19,6 +19,7 @@ from meshwb.workbench.plugins.loading import add_plugin
 from meshwb.workbench.workspace.db.runs import get_run, list_items
 from meshwb.workbench.workspace.live import read_live
 from meshwb.workbench.workspace.results import ATTACKED_FILE, CLEAN_FILE, CURVES_FILE, read_result
+from tests.audit.interrupted import check_interrupted_audit
 from tests.cluster.loopback import Loopback
 from tests.jobs.support import finished, queue, until, write_egg, write_eggs
 from tests.jobs.threads import work_off
@@ -86,6 +87,7 @@ def test_the_queue_on_a_cluster(cluster, victim, quiet, meshwb):
 
     a_study_gives_the_local_results(cluster, victim, quiet, meshwb)
     curves_are_live_and_runs_stop_at_once(cluster, victim, eggs)
+    check_interrupted_audit(cluster.workspace, quiet, cluster.faults, victim, cluster.home)
     a_killed_worker_loses_and_repeats_nothing(cluster, victim, eggs)
     a_lost_scheduler_is_reported_and_loses_nothing(cluster, victim, eggs)
     assert cluster.notes("prevented") == ""

@@ -17,14 +17,24 @@ from pathlib import Path
 def plant(folder):
     import torch
 
-    from meshwb.workbench.jobs.stages import attack
+    from meshwb.workbench.jobs.stages import attack, audit
 
     real_attack = attack.run_attack
+    real_audit = audit.audit_cases
 
-    def run_attack(recipe, settings, victim, cases, listener, *more):
+    def begin(cases):
         with (folder / "attacks").open("a") as log:
             print(*(case.mesh.digest for case in cases), file=log)
-        files = [folder / case.mesh.digest for case in cases]
+        return [folder / case.mesh.digest for case in cases]
+
+    def audit_cases(victim, cases, *more):
+        files = begin(cases)
+        while any(file.exists() for file in files):  # The only fault of an audit is to stall.
+            time.sleep(0.05)
+        return real_audit(victim, cases, *more)
+
+    def run_attack(recipe, settings, victim, cases, listener, *more):
+        files = begin(cases)
         faults = {file.read_text() for file in files if file.exists()}
 
         def network(clouds, exact):
@@ -48,6 +58,7 @@ def plant(folder):
         return real_attack(recipe, settings, faulty, cases, stalling, *more)
 
     attack.run_attack = run_attack
+    audit.audit_cases = audit_cases
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
