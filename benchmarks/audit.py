@@ -77,6 +77,7 @@ def main() -> None:
     parser.add_argument("--linf", type=float, default=0.01)
     parser.add_argument("--store", type=Path, default=Path("build/peers"))
     parser.add_argument("--plain", action="store_true")
+    parser.add_argument("--audit-only", action="store_true", help="leave out the peers")
     args = parser.parse_args()
     torch.set_num_threads(1)
 
@@ -97,13 +98,6 @@ def main() -> None:
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     ours = [torch.tensor(result.mesh.vertices).float() for result in audit.results]
 
-    attacked = load_plain(path) if args.plain else victim.classify
-    folder = None if args.plain else args.store / f"{args.victim}-{args.linf}"
-    peers = [
-        load_or_run(folder and folder / f"{index}.npz", attacked, cloud, label, args.linf)
-        for index, cloud, label in zip(indices, clouds, labels, strict=True)
-    ]
-
     def score(results: list[Tensor]) -> np.ndarray:
         shift = (torch.stack(results) - clouds).abs().amax((1, 2))
         radii = (clouds - clouds.mean(1, keepdim=True)).norm(dim=2).amax(1)
@@ -114,17 +108,27 @@ def main() -> None:
         return np.array([share_right(victim.classify, *pair, orders) for pair in pairs])
 
     clean = score(list(clouds))
-    after_peers = np.minimum(clean, score([peer.cloud for peer in peers]))
     after_audit = np.minimum(clean, score(ours))
-    peer_calls = np.mean([peer.calls for peer in peers])
     print(f"{args.victim}, linf {args.linf}, {args.clouds} clouds, {clean.sum():.1f} right clean")
-    print(f"  peers: {after_peers.sum():.1f} right, {peer_calls:.0f} calls a cloud")
     print(f"  audit: {after_audit.sum():.1f} right, {audit.calls:.0f} calls a cloud")
-    print(f"  the audit has {audit.calls / peer_calls:.2f} of the peers' calls")
     print(f"  it reports {audit.robust_accuracy:.1%}, in {audit_seconds:.1f} s and {memory:.0f} MB")
-    print(f"  fooled only by the peers: {(after_audit - after_peers > 0.5).sum()}")
     for warning in audit.warnings:
         print(f"  warning: {warning}")
+    if args.audit_only:
+        return
+
+    attacked = load_plain(path) if args.plain else victim.classify
+    folder = None if args.plain else args.store / f"{args.victim}-{args.linf}"
+    peers = [
+        load_or_run(folder and folder / f"{index}.npz", attacked, cloud, label, args.linf)
+        for index, cloud, label in zip(indices, clouds, labels, strict=True)
+    ]
+
+    after_peers = np.minimum(clean, score([peer.cloud for peer in peers]))
+    peer_calls = np.mean([peer.calls for peer in peers])
+    print(f"  peers: {after_peers.sum():.1f} right, {peer_calls:.0f} calls a cloud")
+    print(f"  the audit has {audit.calls / peer_calls:.2f} of the peers' calls")
+    print(f"  fooled only by the peers: {(after_audit - after_peers > 0.5).sum()}")
     if args.plain:
         peer_seconds = sum(peer.seconds for peer in peers)
         print(f"  the peers took {peer_seconds / audit_seconds:.0f} times as long on plain layers")
