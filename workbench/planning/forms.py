@@ -7,7 +7,6 @@ from functools import partial
 from typing import Annotated
 
 from pydantic import BaseModel, Field
-from pydantic.fields import FieldInfo
 
 from meshwb.core.errors import InputError
 from meshwb.core.evaluation.budget import Budget
@@ -30,12 +29,13 @@ from meshwb.workbench.workspace.store import Workspace
 RUN_NAME = "run_name"
 """The key of a draft's value that names its runs. It is no setting, as it can change later."""
 RUN_NAME_HELP = "A name that works wherever the run's id does, and labels its row in tables."
-_RUN_NAME_FIELD = SettingField(
-    FieldInfo.from_annotation(
-        Annotated[str, Field(description=RUN_NAME_HELP), Usage(basic=True, sweeps=False)]
-    ),
-    default="",
-)
+
+
+class _Naming(BaseModel):
+    run_name: Annotated[str, Usage(basic=True, sweeps=False)] = Field(description=RUN_NAME_HELP)
+
+
+_RUN_NAME_FIELD = SettingField(_Naming.model_fields[RUN_NAME], default="")
 
 
 class Draft(BaseModel):

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from operator import attrgetter
 
 from meshwb.core.errors import InputError
 from meshwb.core.protocol.targets import NO_TARGET
@@ -42,9 +41,12 @@ class Record(VerdictRow):
 
 def read_records(workspace: Workspace, run_id: int) -> list[Record]:
     """Read the records of a run, in the order of its meshes."""
-    columns = attrgetter(*(field.name for field in fields(VerdictRow)))
+    names = [field.name for field in fields(VerdictRow)]
     rows = read_verdict_rows(workspace, run_id)
-    records = [Record(*columns(row), run=run_id, shape=row.name) for row in rows]
+    records = [
+        Record(**{name: getattr(row, name) for name in names}, run=run_id, shape=row.name)
+        for row in rows
+    ]
     identify_shapes(records)
     return records
 

@@ -93,7 +93,7 @@ def write_figures(
 ) -> list[Path]:
     """Write each figure as PDF and as PNG, named for its title, and return the files."""
     figures = list_figures(workspace, reports, style)
-    contents = {}
+    contents: dict[str, bytes] = {}
     for stem, figure in zip(choose_stems([each.title for each in figures]), figures, strict=True):
         contents |= render_files(figure, stem, style)
     return write_files(folder, contents, overwrite)

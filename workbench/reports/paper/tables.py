@@ -135,9 +135,10 @@ def _with_aligned_decimals(table: Table) -> Table:
                 sizes[column.metric].append(abs(cell.estimate.value))
 
     def align(cell: Cell, column: Column) -> Cell:
-        if not (cell.estimate and column.metric in sizes) or column.metric.is_share:
+        metric = column.metric
+        if not cell.estimate or not metric or metric.is_share or metric not in sizes:
             return cell
-        decimals = _choose_decimals(sizes[column.metric])
+        decimals = _choose_decimals(sizes[metric])
         sign = "" if cell.estimate.p is None else "+"
         if cell.estimate.value and not round(cell.estimate.value, decimals):
             return replace(cell, text=f"{cell.estimate.value:{sign}.0e}")
