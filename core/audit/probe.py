@@ -6,14 +6,19 @@ import torch
 from torch import Tensor
 
 from meshwb.core.attacks.types import Proposal
-from meshwb.core.audit.shape import SELECTION_DRAWS, AuditedShape, Candidate, Margins
+from meshwb.core.audit.shape import (
+    SELECTION_DRAWS,
+    AuditedShape,
+    Candidate,
+    Margins,
+    draw_until_decisive,
+)
 from meshwb.core.audit.victim import AuditedVictim, CallCount
 from meshwb.core.devices import diagnose_error
 from meshwb.core.errors import MeshwbError
 from meshwb.core.evaluation.audit_record import CLEAN, Finding
 from meshwb.core.evaluation.case import Case
 from meshwb.core.evaluation.goal import Goal
-from meshwb.core.evaluation.judge import draw_logits
 from meshwb.core.mesh.batch import MeshBatch
 from meshwb.core.rng import BatchedRNG
 from meshwb.core.victims.base import Victim
@@ -36,7 +41,7 @@ def probe_shape(forms: Mapping[str, Victim], case: Case) -> AuditedShape:
     """Classify the clean shape and, unless it is already wrong, check the victim's gradient."""
     victim = forms[OWN]
     draws = min(victim.draws_for(case.mesh), SELECTION_DRAWS)
-    [logits] = draw_logits(victim, [case.mesh], [case.seed], "audit clean", draws)
+    [logits] = draw_until_decisive(victim, [case], [case.mesh], "audit clean", draws)
     is_deterministic = draws == 1 or (case.mesh.is_cloud and shows_determinism(logits[None]))
     clean = Margins.from_logits(case, logits)
     unchanged = Candidate(CLEAN, Proposal(case.mesh), clean)

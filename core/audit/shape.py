@@ -120,16 +120,26 @@ def measure_margins(
     The shapes are all deterministic or all random, and all clouds or all meshes.
     """
     draws = 1 if shapes[0].is_deterministic else min(SELECTION_DRAWS, victim.draws)
+    cases = [shape.case for shape in shapes]
+    rows = draw_until_decisive(victim, cases, meshes, "audit selection", draws)
+    for shape, logits in zip(shapes, rows, strict=True):
+        shape.calls.total += len(logits)
+    return list(map(Margins.from_logits, cases, rows))
+
+
+def draw_until_decisive(
+    victim: Victim, cases: Sequence[Case], meshes: Sequence[Mesh], purpose: str, draws: int
+) -> list[Tensor]:
+    """Return the logits (draws, C) of one mesh for each case, or a cloud's decisive first ones."""
     first_draws = min(draws, FIRST_DRAWS) if meshes[0].is_cloud else draws
-    first = _draw(victim, shapes, meshes, "audit selection", first_draws)
-    measured = []
-    for shape, mesh, logits in zip(shapes, meshes, first, strict=True):
-        margins = Margins.from_logits(shape.case, logits)
-        if first_draws < draws and not margins.is_decisive:
-            [more] = _draw(victim, [shape], [mesh], "audit selection again", draws - first_draws)
-            margins = Margins.from_logits(shape.case, torch.cat([logits, more]))
-        measured.append(margins)
-    return measured
+    rows = draw_logits(victim, meshes, [case.seed for case in cases], purpose, first_draws)
+    for row, (case, mesh) in enumerate(zip(cases, meshes, strict=True)):
+        has_more = len(rows[row]) == first_draws < draws
+        if has_more and not Margins.from_logits(case, rows[row]).is_decisive:
+            again = f"{purpose} again"
+            [more] = draw_logits(victim, [mesh], [case.seed], again, draws - first_draws)
+            rows[row] = torch.cat([rows[row], more])
+    return rows
 
 
 def choose_verdict_draws(victim: Victim, candidate: Candidate) -> int:
@@ -148,15 +158,7 @@ def measure_accuracy(victim: Victim, shape: AuditedShape, candidate: Candidate) 
     if shape.is_deterministic:
         return candidate.margins.accuracy
     draws = choose_verdict_draws(victim, candidate)
-    [logits] = _draw(victim, [shape], [candidate.proposal.mesh], "audit curve", draws)
+    mesh = candidate.proposal.mesh
+    [logits] = draw_logits(victim, [mesh], [shape.case.seed], "audit curve", draws)
+    shape.calls.total += len(logits)
     return Margins.from_logits(shape.case, logits).accuracy
-
-
-def _draw(
-    victim: Victim, shapes: Sequence[AuditedShape], meshes: Sequence[Mesh], purpose: str, draws: int
-) -> list[Tensor]:
-    """Return the logits (draws, C) of one mesh for each of `shapes`, and count the calls."""
-    rows = draw_logits(victim, meshes, [shape.case.seed for shape in shapes], purpose, draws)
-    for shape, logits in zip(shapes, rows, strict=True):
-        shape.calls.total += len(logits)
-    return rows

@@ -75,17 +75,21 @@ def judge_answers(victim: Victim, case: Case) -> Answers:
     )
 
 
-def predict(victim: Victim, meshes: Sequence[Mesh], seeds: Sequence[int]) -> Floats:
-    """Return the (n, C) class probabilities of n meshes, averaged over a few draws."""
-    return np.asarray(draw_probabilities(victim, meshes, seeds).mean(1))
+def predict(
+    victim: Victim, meshes: Sequence[Mesh], seeds: Sequence[int], draws: int = PREDICTION_DRAWS
+) -> Floats:
+    """Return the (n, C) class probabilities of n meshes, averaged over at most `draws` draws."""
+    return np.asarray(draw_probabilities(victim, meshes, seeds, draws).mean(1))
 
 
-def draw_probabilities(victim: Victim, meshes: Sequence[Mesh], seeds: Sequence[int]) -> Floats:
+def draw_probabilities(
+    victim: Victim, meshes: Sequence[Mesh], seeds: Sequence[int], draws: int = PREDICTION_DRAWS
+) -> Floats:
     """Return the (n, draws, C) class probabilities that `predict` averages.
 
     An answer that does not depend on the draw is repeated, and not asked for again.
     """
-    draws = current_count().allowed_draws(min(PREDICTION_DRAWS, victim.draws))
+    draws = current_count().allowed_draws(min(draws, victim.draws))
     rows = draw_logits(victim, meshes, seeds, "predict", draws)
     logits = torch.empty(len(meshes), draws, len(victim.classes))
     for row, taken in enumerate(rows):

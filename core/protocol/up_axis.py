@@ -5,7 +5,7 @@ from typing import get_args
 
 import numpy as np
 
-from meshwb.core.evaluation.judge import predict
+from meshwb.core.evaluation.judge import PREDICTION_DRAWS, predict
 from meshwb.core.mesh.mesh import Floats, Mesh
 from meshwb.core.repair.config import UpAxis, to_z_up
 from meshwb.core.victims.base import Victim
@@ -44,7 +44,10 @@ def guess_up_axis(
     if label is None:  # Confidence is weak evidence, so only the most common axis is tried.
         candidates = candidates[:1]
     for axis in candidates:
-        if is_recognised(predict(victim, [to_z_up(mesh, axis)], [seed])[0], HIGH_CONFIDENCE):
+        turned = to_z_up(mesh, axis)
+        # Most axes are wrong, and one draw shows that.
+        predictions = (predict(victim, [turned], [seed], n)[0] for n in (1, PREDICTION_DRAWS))
+        if all(is_recognised(prediction, HIGH_CONFIDENCE) for prediction in predictions):
             return axis
     return None
 
