@@ -98,6 +98,17 @@ def test_a_random_victim_costs_calls_only_where_the_outcome_is_open():
     assert found.calls * len(shapes) == pytest.approx(network.calls)
 
 
+def test_a_clearly_wrong_cloud_costs_one_draw_for_each_other_up_axis():
+    class AlwaysTall(SlightlyOrdered):
+        def forward(self, clouds):
+            return super().forward(clouds) + torch.tensor([0, 0, 30])
+
+    [result] = audit(AlwaysTall(), CLOUDS[:1], label="wide", linf=0.06).results
+    prediction, other_axes = 8, 5
+    assert result.verdict.queries == 4
+    assert result.evaluation_queries == prediction + other_axes + result.verdict.draws
+
+
 class ThroughNumpy(Wrapped):
     """No gradient can be restored, and the one that it has points the wrong way."""
 
