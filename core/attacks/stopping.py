@@ -12,6 +12,8 @@ MIN_MARGIN = 0.005
 """The smallest logit margin that counts, so that rounding a saved file cannot undo a success."""
 WINDOW = 4
 """A random victim's margin is estimated from this many of the latest steps."""
+FIRST_CHECK_DRAWS = 4
+"""A test of success ends after this many draws if they already fail it."""
 
 
 class EarlyStopping:
@@ -59,12 +61,26 @@ class EarlyStopping:
         confirmed = torch.zeros_like(is_due)
         for draws in {self._draws[row] for row in due}:
             rows = [row for row in due if self._draws[row] == draws]
-            logits = self._task.victim.select(rows)(shapes[rows], streams[rows], draws)
-            confirmed[rows] = self._is_safe(self._task.goal[rows].margins(logits))
-            self.calls[rows] += draws
             self._wait[rows] = 2 * draws  # So failed tests cost at most half as much as steps.
+            rng = streams[rows]
+            margins = self._draw_margins(shapes, rows, rng, min(draws, FIRST_CHECK_DRAWS))
+            if draws > FIRST_CHECK_DRAWS:
+                kept = self._is_safe(margins).nonzero()[:, 0].tolist()
+                if not (rows := [rows[index] for index in kept]):
+                    continue
+                rest = self._draw_margins(shapes, rows, rng[kept], draws - FIRST_CHECK_DRAWS)
+                margins = torch.cat([margins[kept], rest], dim=1)
+            confirmed[rows] = self._is_safe(margins)
         self.succeeded |= confirmed
         return confirmed
+
+    def _draw_margins(
+        self, shapes: MeshBatch, rows: list[int], rng: BatchedRNG, draws: int
+    ) -> Tensor:
+        """Return the margins (rows, draws) of these `rows` of `shapes`, and count the calls."""
+        self.calls[rows] += draws
+        logits = self._task.victim.select(rows)(shapes[rows], rng, draws)
+        return self._task.goal[rows].margins(logits)
 
     def _is_safe(self, margins: Tensor) -> Tensor:
         """Tell (B,) whether all `margins` (B, draws) are positive, and their mean safely so."""

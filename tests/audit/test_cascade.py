@@ -94,7 +94,7 @@ def test_a_random_victim_costs_calls_only_where_the_outcome_is_open():
     fallen, near, far = (result.verdict for result in found.results)
     assert (fallen.accuracy_after, far.accuracy_after) == (0, 1)
     assert (fallen.draws, near.draws, far.draws) == (8, 32, 8)
-    assert fallen.queries < 40 and far.queries < 40 and near.queries > 140
+    assert fallen.queries < 40 and far.queries < 40 and near.queries > 90
     assert found.calls * len(shapes) == pytest.approx(network.calls)
 
 
