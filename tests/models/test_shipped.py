@@ -9,15 +9,16 @@ from meshwb.core.datasets.class_names import KNOWN_CLASSES
 from meshwb.core.datasets.folders import find_meshes
 from meshwb.core.errors import InputError
 from meshwb.core.io.mesh_io import read_mesh
+from meshwb.core.mesh.mesh import Mesh
 from meshwb.core.repair.config import PrepareSettings
 from meshwb.models.cards import SHIPPED, find_model, read_card, shipped_cards
 from meshwb.models.loading import load_victim
 from meshwb.models.training.accuracy import log_probabilities
 from meshwb.models.training.mesh_task import read_and_prepare
-from meshwb.models.training.point_task import sample_cloud
+from meshwb.models.training.point_task import sample_cloud, to_cloud
 from tests.models.test_conventions import logits_of, lumpy_mesh
 
-FLOORS = {"pointnet": 0.88, "pointnet2": 0.89, "dgcnn": 0.89}
+FLOORS = {"pointnet": 0.88, "pointnet2": 0.89, "dgcnn": 0.89, "pointmlp": 0.89, "pct": 0.89}
 NAMES = [card.name for card in shipped_cards() if card.capabilities.takes_points]
 ON_MESHES = [
     card for card in shipped_cards() if card.capabilities.takes_meshes and not card.imitates
@@ -33,12 +34,14 @@ RELEASED_LOGITS = {
     "meshwalker-modelnet10": [-6.0738, -7.2051, -7.5347],
     "meshwalker-shrec11-imitator": [0.334, -6.379, 1.258],
     "meshwalker-shrec11": [-3.9886, -14.4649, -4.4697],
+    "pct-modelnet40": [-0.1643, -0.8702, -1.0272],
     "pdmeshnet-shrec11-imitator": [-1.6325, -2.9689, 0.8515],
     "pdmeshnet-shrec11": [-6.4028, -8.3283, -4.915],
+    "pointmlp-modelnet40": [-0.2309, -0.5709, -0.0417],
     "pointnet-modelnet40": [-8.1098, -7.5628, -7.6171],
     "pointnet2-modelnet40": [-2.8099, -2.4694, -2.4739],
 }
-"""The first three logits on `lumpy_mesh(252)`, measured with meshwb 0.3.0."""
+"""The first three logits on `lumpy_mesh(252)`, measured with the release that each came with."""
 
 
 def answers(name, points):
@@ -79,11 +82,13 @@ def test_points_from_meshes_are_classified(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_card_tells_the_truth_about_three_hard_classes(name, shared):
-    with np.load(shared / "data/modelnet40_points_test.npz") as data:
-        points, labels = torch.tensor(data["points"]).float(), data["classes"][data["labels"]]
+    with np.load(file := shared / "data/modelnet40_points_test.npz") as data:
+        points, labels = data["points"].astype(float), data["classes"][data["labels"]]
     for label in ("cup", "flower_pot", "radio"):
         right, total = read_card(find_model(name)).per_class[label]
-        found = answers(name, points[labels == label])
+        # Some networks depend on the order of the points, so this takes the card's order.
+        shapes = map(Mesh.from_points, points[labels == label])
+        found = answers(name, [to_cloud(file, shape, 1024, "z", seed=0) for shape in shapes])
         assert (np.sum(found == label), len(found)) == (pytest.approx(right, abs=1), total)
 
 
