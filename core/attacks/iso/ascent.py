@@ -6,7 +6,6 @@ over neighbours in space, so that both sides of a thin part move together, and s
 are removed every few steps.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -16,6 +15,7 @@ from torch import Tensor
 from meshwb.core.attacks.enforcement import shrink_to_budget
 from meshwb.core.attacks.iso.config import IsoSettings
 from meshwb.core.attacks.iso.margin import FixedMargin, make_criterion
+from meshwb.core.attacks.iso.state import Round
 from meshwb.core.attacks.task import Task
 from meshwb.core.mesh.batch import EPS, gather, weighted_mean
 from meshwb.core.mesh.mesh import Mesh
@@ -46,14 +46,14 @@ def finish_within_budget(
     settings: IsoSettings,
     results: Sequence[Mesh],
     safety: Sequence[float],
-    rounds: int,
+    last_round: Round,
     make_curves: Callable[[Task, IsoSettings], CurveFunction],
     is_deterministic: bool = False,
 ) -> list[Mesh]:
     """Return `results`, after spending the budget on those whose `safety` is too low.
 
-    `rounds` is the number of rounds that have been run. `is_deterministic` says that the victim's
-    answer does not depend on the draw.
+    `last_round` is the round that progress reports continue from. `is_deterministic` says that the
+    victim's answer does not depend on the draw.
     """
     results = list(results)
     enough = 0 if is_deterministic else min(settings.safety, SUFFICIENT_SAFETY)
@@ -63,7 +63,7 @@ def finish_within_budget(
     starts = [results[row] for row in rows]
     task = task[rows]
     meshes, new_safety = _ascend(
-        task, settings, starts, rounds, make_curves(task, settings), is_deterministic
+        task, settings, starts, last_round, make_curves(task, settings), is_deterministic
     )
     for row, mesh, reached in zip(rows, meshes, new_safety, strict=True):
         if reached > safety[row] or safety[row] < 0:
@@ -75,7 +75,7 @@ def _ascend(
     task: Task,
     settings: IsoSettings,
     starts: Sequence[Mesh],
-    round_index: int,
+    last_round: Round,
     distortion_curves: CurveFunction,
     is_deterministic: bool,
 ) -> tuple[list[Mesh], list[float]]:
@@ -85,7 +85,8 @@ def _ascend(
         The safest version of each shape, which has no new self-intersection, and its safety.
     """
     steps = settings.steps
-    steps_before = steps + (round_index - 1) * math.ceil(steps / 2)
+    steps_before = last_round.steps_before + last_round.steps
+    round_index = last_round.index + 1
     clean = task.batch
     victim = task.victim.approximate()
     draws = 1 if is_deterministic else settings.draws

@@ -7,7 +7,9 @@ The aim is that of ε-ISO (Miao et al., 2022), whose published recipe is in `pap
 - `preconditioner`: gradients are multiplied by the inverse Gauss–Newton Hessian of that loss.
 - `relaxation`: each vertex also takes small steps of its own, which preserve its curvature.
 - `margin`: the wanted class must lead by `safety` standard deviations across random draws.
-- `descent`: one round of optimisation, with feedback control of the adversarial loss's weight.
+- `descent` and `state`: one round of optimisation.
+- `lagrangian`: its step, which keeps the margin just met. Under transformations, `penalty` does.
+- `area_gradient`: the part of the victim's gradient that comes from sampling points by area.
 - `restarts`: a mesh that stays far from its goal starts again, flattened along some axes.
 - `cloud` and `cloud_loss`: the rounds and the distortion loss for point clouds.
 - `ascent`: under a budget, a mesh that still resists gives up smoothness and spends all of it.
@@ -25,9 +27,10 @@ from meshwb.core.attacks.enforcement import enforce_budget
 from meshwb.core.attacks.iso import cloud
 from meshwb.core.attacks.iso.ascent import CurveFunction, finish_within_budget
 from meshwb.core.attacks.iso.config import IsoSettings
-from meshwb.core.attacks.iso.descent import DescentState, make_loss, run_round
+from meshwb.core.attacks.iso.descent import run_round
 from meshwb.core.attacks.iso.margin import SAFETY_TOLERANCE, make_criterion
 from meshwb.core.attacks.iso.restarts import choose_restarts
+from meshwb.core.attacks.iso.state import DescentState, Round, make_loss, with_more_steps
 from meshwb.core.attacks.task import Task
 from meshwb.core.attacks.types import Proposal
 from meshwb.core.mesh.mesh import Mesh
@@ -36,6 +39,8 @@ from meshwb.core.repair.resolve_intersections import resolve_intersections
 
 MAX_BUDGET_USAGE = 0.9
 """A mesh that uses more than this share of its budget gets no further round."""
+MIN_SAFETY_TO_RETRY = -2.0
+"""Above this safety it still gets an early one, which may spare it the rougher `ascent`."""
 SCALE_PER_SAFETY = 0.025
 """Scaling a deformation by this share changes its safety by about 1."""
 MAX_SHRINK = 0.1
@@ -58,23 +63,26 @@ def attack(task: Task, settings: IsoSettings) -> list[Proposal]:
     best_meshes = list(task.meshes)
     best_safety = [-math.inf] * len(task.meshes)
     tried_restarts: list[set[int]] = [set() for _ in task.meshes]
+    needed = settings.safety - SAFETY_TOLERANCE
     for round_index in range(settings.rounds):
         active = state.task
-        success = run_round(state, settings, round_index)
+        current = Round.from_settings(settings, round_index)
+        success = run_round(state, settings, current)
         deformed = active.apply_shifts(state.shifts())
         meshes = thread_map(resolve_intersections, state.starts, deformed)
         had_intersections = [new is not old for new, old in zip(meshes, deformed, strict=True)]
         has_room = active.project.usage(state.shifts()) < MAX_BUDGET_USAGE
         meshes = _fit_to_budget(active, meshes)
         criterion = make_criterion(active)
-        safety = criterion.measure_safety(active, active.to_batch(meshes))
+        safety = criterion.measure_safety(active, active.to_batch(meshes), needed)
         meshes, safety = _rescale(active, meshes, safety, settings.safety)
         for row, reached, mesh in zip(active.rows, safety.tolist(), meshes, strict=True):
             if reached > best_safety[row]:
                 best_safety[row] = reached
                 best_meshes[row] = mesh
 
-        unfinished = (safety < settings.safety - SAFETY_TOLERANCE) & has_room
+        is_close = (safety > MIN_SAFETY_TO_RETRY) & (round_index < criterion.patience)
+        unfinished = (safety < needed) & (has_room | is_close)
         kept = _true_rows(unfinished)
         if not kept or round_index + 1 == settings.rounds:
             break
@@ -93,7 +101,7 @@ def attack(task: Task, settings: IsoSettings) -> list[Proposal]:
         starts = _fit_to_budget(active[kept], [meshes[row] for row in kept])
         state = state.for_next_round(kept, starts, lr_scale[kept], barrier_scale[kept])
     results = finish_within_budget(
-        task, settings, best_meshes, best_safety, round_index + 1, _distortion_curves
+        task, with_more_steps(task, settings), best_meshes, best_safety, current, _distortion_curves
     )
     return [Proposal(mesh) for mesh in results]
 
@@ -125,7 +133,9 @@ def _rescale(
     Returns the meshes and their safety (B,).
     """
     surplus = safety - wanted_safety
-    rows = _true_rows((surplus.abs() > SAFETY_TOLERANCE) & (safety > MIN_SAFETY_TO_RESCALE))
+    criterion = make_criterion(task)
+    is_off = (surplus < -SAFETY_TOLERANCE) | (surplus > criterion.max_surplus)
+    rows = _true_rows(is_off & (safety > MIN_SAFETY_TO_RESCALE))
     if not rows:
         return meshes, safety
     task = task[rows]
@@ -135,11 +145,12 @@ def _rescale(
         resolve_intersections, task.meshes, task.apply_shifts(scales[:, None, None] * shifts)
     )
     rescaled = _fit_to_budget(task, rescaled)
-    new_safety = make_criterion(task).measure_safety(task, task.to_batch(rescaled))
+    needed = wanted_safety - criterion.rescale_tolerance
+    new_safety = make_criterion(task).measure_safety(task, task.to_batch(rescaled), needed)
     meshes = list(meshes)
     safety = safety.clone()
     for row, mesh, reached in zip(rows, rescaled, new_safety.tolist(), strict=True):
-        if reached >= wanted_safety:
+        if reached >= needed:
             meshes[row] = mesh
             safety[row] = reached
     return meshes, safety

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from meshwb.core.attacks.iso import descent
 from meshwb.core.attacks.iso.ascent import CurveFunction, finish_within_budget
 from meshwb.core.attacks.iso.cloud_loss import CloudDistortionLoss
 from meshwb.core.attacks.iso.config import IsoSettings
+from meshwb.core.attacks.iso.descent import UPDATE_EVERY
 from meshwb.core.attacks.iso.handles import HandleField
 from meshwb.core.attacks.iso.margin import (
     SAFETY_TOLERANCE,
@@ -25,7 +25,9 @@ from meshwb.core.attacks.iso.margin import (
     make_criterion,
 )
 from meshwb.core.attacks.iso.optimizer import HandleOptimizer, cosine_schedule
+from meshwb.core.attacks.iso.penalty import adjust_weight
 from meshwb.core.attacks.iso.restarts import choose_restarts
+from meshwb.core.attacks.iso.state import INITIAL_WEIGHT, Round, with_more_steps
 from meshwb.core.attacks.task import Task
 from meshwb.core.attacks.types import Proposal
 from meshwb.core.victims.observations import draws_agree
@@ -60,12 +62,13 @@ class _CloudState:
 
 def attack(task: Task, settings: IsoSettings) -> list[Proposal]:
     """Deform each cloud smoothly, in rounds, until it fools the victim with enough safety."""
+    settings = with_more_steps(task, settings)
     clean = task.batch
     loss = CloudDistortionLoss.from_clouds(clean, settings)
     field = HandleField.from_meshes(clean, min(settings.handles, clean.vertices.shape[1]))
     best_shifts = torch.zeros_like(clean.vertices)
     best_safety = clean.vertices.new_full((len(clean),), -math.inf)
-    log_weight = torch.full_like(best_safety, math.log(descent.INITIAL_WEIGHT))
+    log_weight = torch.full_like(best_safety, math.log(INITIAL_WEIGHT))
     state = _CloudState(
         task, loss, field, loss.preconditioner(field), best_shifts.clone(), log_weight
     )
@@ -74,8 +77,9 @@ def attack(task: Task, settings: IsoSettings) -> list[Proposal]:
     tried_restarts: list[set[int]] = [set() for _ in rows]
     for round_index in range(settings.rounds):
         active = state.task
+        current = Round.from_settings(settings, round_index)
         criterion = FixedMargin() if is_deterministic else make_criterion(active)
-        shifts = _run_round(state, settings, criterion, round_index)
+        shifts = _run_round(state, settings, criterion, current)
         deformed = active.batch.with_vertices(active.batch.vertices + shifts)
         safety = criterion.measure_safety(active, deformed)
         is_better = ~(safety <= best_safety[rows])  # NaN is kept, and reported below.
@@ -100,7 +104,7 @@ def attack(task: Task, settings: IsoSettings) -> list[Proposal]:
         settings,
         task.apply_shifts(best_shifts),
         best_safety.tolist(),
-        round_index + 1,
+        current,
         _distortion_curves,
         is_deterministic,
     )
@@ -133,18 +137,13 @@ def _ignores_draws(task: Task) -> bool:
 
 
 def _run_round(
-    state: _CloudState, settings: IsoSettings, criterion: MarginCriterion, round_index: int
+    state: _CloudState, settings: IsoSettings, criterion: MarginCriterion, current: Round
 ) -> Tensor:
-    """Run one round, as `descent.run_round` does for meshes, and return its shifts (B, N, 3)."""
+    """Run one round, with the weight feedback of `penalty`, and return its shifts (B, N, 3)."""
     task = state.task
     clean = task.batch
     is_deterministic = isinstance(criterion, FixedMargin)
-    retry_steps = math.ceil(settings.steps / 2)
-    steps = retry_steps if round_index else settings.steps
-    total_steps = settings.steps + round_index * retry_steps
-    retry_level = min(round_index, descent.MAX_RETRY_LEVEL)
-    safety = settings.safety + retry_level / 3
-    max_log_weight = math.log(descent.MAX_WEIGHT) + retry_level
+    steps = current.steps
     victim = task.victim.approximate()
     optimizer = HandleOptimizer(state.preconditioner)
     handle_shifts = state.field.zero_shifts()
@@ -162,7 +161,7 @@ def _run_round(
         clouds = clean.with_vertices(clean.vertices + shifts)
         logits = victim(clouds, task.streams, 1 if is_deterministic else settings.draws)
         margins = task.goal.margins(logits)
-        shortfall, control_error = criterion.assess(margins, safety)
+        shortfall, control_error = criterion.assess(margins, current.safety)
         weight = state.log_weight.exp()
         loss = distortion + weight * softplus(shortfall).mean(1)
         (grad,) = torch.autograd.grad(loss.sum(), shifts)
@@ -180,16 +179,16 @@ def _run_round(
                 scale = 1 / excess.clamp_min(1)[:, None, None]
                 handle_shifts = scale * handle_shifts
                 state.offsets = scale * state.offsets
-            change = descent.WEIGHT_GAIN * control_error.clamp(-1, 1)
-            state.log_weight = (state.log_weight + change).clamp_max(max_log_weight)
+            state.log_weight = adjust_weight(state.log_weight, control_error, current)
             success = success.lerp((margins > 0).to(success).mean(1), max(ema_weight(step), 0.25))
-        if step % descent.UPDATE_EVERY == 0 or step == steps:
+        if step % UPDATE_EVERY == 0 or step == steps:
             curves = {
                 "loss": loss,
                 "success": success,
                 "margin": margins.mean(1),
                 **_curves_of(task, shifts, terms),
             }
-            task.report(total_steps - steps + step, total_steps, curves, shifts, round_index)
+            before = current.steps_before
+            task.report(before + step, before + steps, curves, shifts, current.index)
     last_shifts = task.project(current_shifts())
     return torch.where(best_distortion.isinf()[:, None, None], last_shifts, best_shifts)

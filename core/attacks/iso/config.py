@@ -14,10 +14,10 @@ class IsoSettings(Settings):
     """The settings of the default and the thorough `iso`."""
 
     steps: Annotated[int, BASIC] = Field(
-        default=90, ge=1, le=100_000, description="Optimisation steps in the first round."
+        default=56, ge=1, le=100_000, description="Optimisation steps in the first round."
     )
     draws: int = Field(
-        default=2, ge=2, le=64, description="Random draws of the victim's input in each step."
+        default=2, ge=2, le=64, description="Most random draws of the victim's input in a step."
     )
     rounds: int = Field(
         default=10,
@@ -42,7 +42,7 @@ class IsoSettings(Settings):
         description="Control points of the deformation field. More allow finer deformations.",
     )
     relaxation: float = Field(
-        default=0.15,
+        default=0.22,
         ge=0,
         le=1,
         description="Step size of the per-vertex updates. With 0, only the handles move.",
@@ -94,7 +94,7 @@ class PaperIsoSettings(Settings):
     )
 
 
-_ROBUST_DEFAULTS: dict[str, Any] = {"learning_rate": 0.8}
+_ROBUST_DEFAULTS: dict[str, Any] = {"learning_rate": 0.8, "relaxation": 0.15}
 """Under transformations meshes must move farther."""
 
 ISO = Attack(

@@ -4,6 +4,7 @@ A draw's *margin* is the best wanted logit less the best other logit. A mesh's *
 z-score of its margin: at a safety of 2, about 98% of draws fool the victim.
 """
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -25,14 +26,14 @@ _DRAWS_PER_CALL = 4
 class MarginCriterion(Protocol):
     """Turns noisy margins into a loss, a control signal and a safety. It lasts for one round."""
 
-    early_detail: ClassVar[float]
-    """The share of its points that the victim sees early in the first round."""
-    late_detail: ClassVar[float]
-    """The share of its points that the victim sees after that."""
     final_rate: ClassVar[float]
     """The last step's learning rate, as a share of the peak."""
     patience: ClassVar[int]
     """Rounds that may end with no hits before a restart, which distorts a mesh much more."""
+    max_surplus: ClassVar[float]
+    """A deformation with this much more safety than was asked for is worth scaling down."""
+    rescale_tolerance: ClassVar[float]
+    """A rescaled deformation is kept if it has at most this much less than was asked for."""
 
     def assess(self, margins: Tensor, safety: float) -> tuple[Tensor, Tensor]:
         """Compare one step's `margins` (B, draws) with the `safety` asked for.
@@ -43,8 +44,11 @@ class MarginCriterion(Protocol):
         """
         ...
 
-    def measure_safety(self, task: Task, meshes: MeshBatch) -> Tensor:
-        """Return the safety (B,) of `meshes` on fresh draws."""
+    def measure_safety(self, task: Task, meshes: MeshBatch, needed: float | None = None) -> Tensor:
+        """Return the safety (B,) of `meshes` on fresh draws.
+
+        Fewer draws may be taken once a mesh is clearly above or below the `needed` safety.
+        """
         ...
 
 
@@ -64,10 +68,11 @@ class ZScoreMargin:
     """(B,) a moving average of the margin's variance across draws."""
     steps: int = 0
 
-    early_detail: ClassVar[float] = 0.5
-    late_detail: ClassVar[float] = 1.0
     final_rate: ClassVar[float] = 0.15
     patience: ClassVar[int] = 1
+    max_surplus: ClassVar[float] = 4.0
+    rescale_tolerance: ClassVar[float] = SAFETY_TOLERANCE
+    MIN_CHECK_DRAWS = 12
     CHECK_DRAWS = 32
     MIN_STD = 0.02
     """In logits, so that a deterministic victim must still be fooled by some margin."""
@@ -80,22 +85,38 @@ class ZScoreMargin:
         return shortfall, shortfall.detach().mean(1) / 2
 
     @torch.no_grad()
-    def measure_safety(self, task: Task, meshes: MeshBatch) -> Tensor:
-        """Return the mean margin over its standard deviation."""
+    def measure_safety(self, task: Task, meshes: MeshBatch, needed: float | None = None) -> Tensor:
+        """Return the mean margin over its standard deviation, by a sequential test."""
+        # A stream of its own, so that the number of draws affects no later draw.
+        streams = task.streams if needed is None else task.streams.spawn(1)
+        safety = meshes.vertices.new_zeros(len(meshes))
+        rows = list(range(len(meshes)))
         victim = task.victim.approximate()
-        calls = self.CHECK_DRAWS // _DRAWS_PER_CALL
-        logits = [victim(meshes, task.streams, _DRAWS_PER_CALL) for _ in range(calls)]
-        margins = task.goal.margins(torch.cat(logits, dim=1))
-        return margins.mean(1) / margins.std(1).clamp_min(self.MIN_STD)
+        margins = safety.new_zeros(len(meshes), 0)
+        for draws in range(_DRAWS_PER_CALL, self.CHECK_DRAWS + 1, _DRAWS_PER_CALL):
+            logits = victim(meshes, streams, _DRAWS_PER_CALL)
+            margins = torch.cat([margins, task.goal[rows].margins(logits)], dim=1)
+            estimate = margins.mean(1) / margins.std(1).clamp_min(self.MIN_STD)
+            safety[rows] = estimate
+            if needed is None or draws < self.MIN_CHECK_DRAWS:
+                continue
+            standard_error = math.sqrt((1 + needed**2 / 2) / draws)
+            kept = ((estimate - needed).abs() < standard_error).nonzero()[:, 0].tolist()
+            if not kept:
+                break
+            rows = [rows[index] for index in kept]
+            victim = victim.select(kept)
+            meshes, streams, margins = meshes[kept], streams[kept], margins[kept]
+        return safety
 
 
 class FixedMargin:
     """Asks for a small margin in logits, as suits a victim whose answer has no noise."""
 
-    early_detail: ClassVar[float] = 1.0
-    late_detail: ClassVar[float] = 1.0
     final_rate: ClassVar[float] = 0.05
     patience: ClassVar[int] = 1
+    max_surplus: ClassVar[float] = 4.0
+    rescale_tolerance: ClassVar[float] = SAFETY_TOLERANCE
     UNIT = ZScoreMargin.MIN_STD
     """The margin, in logits, that counts as one unit of safety."""
     SOFTNESS = 0.25
@@ -107,7 +128,7 @@ class FixedMargin:
         return shortfall, shortfall.detach()[:, 0]
 
     @torch.no_grad()
-    def measure_safety(self, task: Task, meshes: MeshBatch) -> Tensor:
+    def measure_safety(self, task: Task, meshes: MeshBatch, needed: float | None = None) -> Tensor:
         """Return the exact victim's margin, in units."""
         return task.goal.margins(task.victim(meshes, task.streams))[:, 0] / self.UNIT
 
@@ -117,18 +138,17 @@ class QuantileMargin:
     """Limits the share of draws that nearly miss, as suits an attack under transformations.
 
     The margin is then wide under most transformations and narrow under a few, so its standard
-    deviation says little. Margins are measured in a fixed unit instead. Transformations add more
-    noise than point sampling does, which favours many draws of few points.
+    deviation says little. Margins are measured in a fixed unit instead.
     """
 
     victim: TransformedVictim
     allowed_share: float
     """The share of draws that may be near misses."""
 
-    early_detail: ClassVar[float] = 0.25
-    late_detail: ClassVar[float] = 0.5
     final_rate: ClassVar[float] = 0.05
     patience: ClassVar[int] = 0
+    max_surplus: ClassVar[float] = SAFETY_TOLERANCE
+    rescale_tolerance: ClassVar[float] = 0.0
     CHECK_DRAWS = 48
     UNIT = 0.45
     """The margin, in logits, that counts as one unit of safety."""
@@ -142,7 +162,7 @@ class QuantileMargin:
         return shortfall, (near_misses / self.allowed_share - 1) / 3
 
     @torch.no_grad()
-    def measure_safety(self, task: Task, meshes: MeshBatch) -> Tensor:
+    def measure_safety(self, task: Task, meshes: MeshBatch, needed: float | None = None) -> Tensor:
         """Return the probit of the smoothed success rate over evenly spread transformations."""
         victim = self.victim.approximate()
         params = (
