@@ -22,22 +22,38 @@ from meshwb.core.transforms.corruptions import corrupt
 from meshwb.models.hardening.batches import Batch, draw_streams, to_clouds
 from meshwb.models.hardening.config import HardenSettings, Threat
 
-HANDLES = 96
-"""The control points of a smooth deformation, which lie about 0.4 apart in the unit ball."""
+HANDLES = 256
+"""The control points of a smooth deformation, which lie about 0.25 apart in the unit ball."""
 STEP_SIZE = 1.0
 """The length of a batch's steps together, as a share of the budget."""
+INITIAL_SIZE = 0.6
+MIN_SIZE = 0.1
+"""A shape's first and smallest smooth deformation, as shares of the limit."""
+GROWTH = 1.15
+SHRINKAGE = 0.75
+"""The factors on that size after a right and a wrong answer. They balance at two thirds right."""
 
 Gradient = Callable[[Tensor], Tensor]
 """Maps a batch's shifts (B, V, 3) to the gradient (B, V, 3) of the attack's objective there."""
 
 
-class SmoothAdversary(nn.Module):
+class Adversary(nn.Module):
+    """Perturbs training shapes, called as `adversary(batch, gradient, strength) -> shapes`."""
+
+    def adapt(self, rows: Tensor, is_correct: Tensor) -> None:
+        """Learn which (B,) of the perturbed shapes at `rows` (B,) the victim got right."""
+
+
+class SmoothAdversary(Adversary):
     """Projected gradient ascent on a smooth field, within a limit on the RMS shift.
 
     All shapes share the handles, so a stored field applies to any subset of a cloud's points.
+    Each shape has its own size of deformation, which follows its distance from the decision
+    boundary (instance-adaptive training: Balaji, Goldstein and Hoffman, 2019).
     """
 
     handle_shifts: Tensor
+    sizes: Tensor
 
     def __init__(self, settings: HardenSettings, shapes: int, device: torch.device) -> None:
         super().__init__()
@@ -47,28 +63,40 @@ class SmoothAdversary(nn.Module):
         spline = Spline.from_points(grid[grid.norm(dim=1) < 0.95][None], HANDLES)
         self._spline = spline.to(device, torch.float32)
         self.register_buffer("handle_shifts", torch.zeros(shapes, 3, HANDLES, device=device))
+        self.register_buffer("sizes", torch.full((shapes,), INITIAL_SIZE, device=device))
 
     def forward(self, batch: Batch, gradient: Gradient, strength: float) -> MeshBatch:
-        """Return the batch's shapes, deformed by the fraction `strength` of the limit."""
+        """Return the batch's shapes, each deformed by the fraction `strength` of its size."""
         clean = batch.shapes
-        weights = self._spline.weights_at(clean.vertices.flatten(0, 1)[None])
-        field = HandleField(weights.view(len(clean), -1, HANDLES))
+        # Applying the spline's inverse to the handles costs far less than to every point's basis.
+        inverse = self._spline.inverse[0]
+        basis = self._spline.basis_at(clean.vertices.flatten(0, 1)[None])
+        field = HandleField(basis.view(len(clean), -1, len(inverse)))
         projection = BudgetProjection(self._budget, clean)
+        scales = strength * self.sizes[batch.rows, None, None]
+
+        def interpolate(handles: Tensor) -> Tensor:
+            return field.vertex_shifts(handles @ inverse.T)
 
         def fill(handles: Tensor) -> Tensor:
-            usage = projection.usage(field.vertex_shifts(handles))
+            usage = projection.usage(interpolate(handles))
             return handles / usage.clamp_min(1e-6)[:, None, None]
 
         handles = fill(self.handle_shifts[batch.rows])
         for _ in range(self._steps):
-            ascent = field.handle_gradient(gradient(strength * field.vertex_shifts(handles)))
+            ascent = field.handle_gradient(gradient(scales * interpolate(handles))) @ inverse
             ascent = nn.functional.normalize(ascent.flatten(1)).view_as(handles)
             handles = fill(handles + STEP_SIZE / math.sqrt(self._steps) * fill(ascent))
         self.handle_shifts[batch.rows] = handles
-        return clean.with_vertices(clean.vertices + strength * field.vertex_shifts(handles))
+        return clean.with_vertices(clean.vertices + scales * interpolate(handles))
+
+    def adapt(self, rows: Tensor, is_correct: Tensor) -> None:
+        """Enlarge the deformations that the victim withstood, and shrink the others."""
+        factors = torch.where(is_correct, GROWTH, SHRINKAGE)
+        self.sizes[rows] = (self.sizes[rows] * factors).clamp(MIN_SIZE, 1)
 
 
-class BudgetAdversary(nn.Module):
+class BudgetAdversary(Adversary):
     """Projected gradient ascent on each point or vertex, with the steps and projection of `pgd`."""
 
     shifts: Tensor
@@ -99,7 +127,7 @@ class BudgetAdversary(nn.Module):
         return clean.with_vertices(clean.vertices + strength * shifts)
 
 
-class Corrupter(nn.Module):
+class Corrupter(Adversary):
     """Applies one of ModelNet-C's corruptions, at one of its levels, both chosen at random."""
 
     def forward(self, batch: Batch, gradient: Gradient, strength: float) -> MeshBatch:
@@ -112,7 +140,7 @@ class Corrupter(nn.Module):
 
 def make_adversary(
     threat: Threat, settings: HardenSettings, shapes: int, vertices: int, device: torch.device
-) -> nn.Module:
+) -> Adversary:
     """Make the adversary for a training set of so many `shapes`, with at most these `vertices`."""
     if threat == "smooth":
         return SmoothAdversary(settings, shapes, device)

@@ -57,7 +57,7 @@ class HardenSettings(Settings):
     budget: Annotated[Budget, Usage(prefix="")] = NO_BUDGET
     """The limits within which each point moves independently."""
     deformation: Annotated[float, BASIC] = Field(
-        default=0.06, gt=0, le=0.5, description="RMS shift of the smooth deformations."
+        default=0.08, gt=0, le=0.5, description="Largest RMS shift of the smooth deformations."
     )
     epochs: Annotated[int, BASIC] = Field(
         default=20, ge=1, le=100_000, description="Passes over the shapes."

@@ -31,6 +31,9 @@ from meshwb.models.training.mesh_task import Preparer, read_and_prepare
 from meshwb.models.training.run_identity import RunIdentity
 from meshwb.models.training.trainer import Trainer, seeded_training
 
+SMOOTH_DOUBLINGS = (0.45, 0.8, 0.97)
+"""A smooth deformation is the same at any density, so most of its training uses sparse clouds."""
+
 
 class HeldOutShape(NamedTuple):
     """A labelled shape that hardening did not train on."""
@@ -99,9 +102,9 @@ def _fit(
     training = splits.training
     indices = [model.card.classes.index(name) for name in training.labels]
     labels = torch.tensor(indices, device=model.victim.device)
-    loss = AdversarialLoss(settings, _make_source(model, splits), labels)
+    loss = AdversarialLoss(settings, _make_source(model, settings, splits), labels)
     data = f"{encode_fingerprints(splits.fingerprints)} {training.labels} {model.digest}"
-    state = nn.ModuleDict({"victim": model.network, "adversaries": loss.adversaries})
+    state = nn.ModuleDict({"victim": model.network, "adversaries": nn.ModuleList(loss.adversaries)})
     identity = RunIdentity(settings, data, model.card.conventions)
     trainer = Trainer(state, settings, len(labels), identity, folder, use_muon=True)
 
@@ -113,13 +116,17 @@ def _fit(
     return trainer
 
 
-def _make_source(model: Trainable, splits: Splits) -> BatchSource:
+def _make_source(model: Trainable, settings: HardenSettings, splits: Splits) -> BatchSource:
     victim = model.victim
     if isinstance(victim, MeshVictim):
         return MeshSource(victim, splits.training.items)
     # With fixed batch norm statistics, only a network without neighbourhoods can use fewer points.
-    takes_fewer = victim.min_points is not None
-    doublings = find_architecture(model.card.architecture).cloud_doublings if takes_fewer else ()
+    if victim.min_points is None:
+        doublings: tuple[float, ...] = ()
+    elif settings.threats == ("smooth",):
+        doublings = SMOOTH_DOUBLINGS
+    else:
+        doublings = find_architecture(model.card.architecture).cloud_doublings
     return CloudSource(victim, splits.training.items, doublings)
 
 

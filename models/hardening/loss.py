@@ -1,7 +1,7 @@
 """The loss of adversarial training: cross-entropy on attacked and clean shapes together."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from meshwb.core.evaluation.goal import Goal
@@ -26,10 +26,10 @@ class AdversarialLoss:
         self._settings = settings
         self._source = source
         self._labels = labels
-        self.adversaries = nn.ModuleList(
+        self.adversaries = [
             make_adversary(threat, settings, len(labels), source.max_vertices, labels.device)
             for threat in settings.threats
-        )
+        ]
         self._adversarial_accuracies: list[Tensor] = []
 
     def __call__(self, rows: Tensor, progress: float) -> tuple[Tensor, Tensor]:
@@ -43,7 +43,9 @@ class AdversarialLoss:
         clean = self._source.draw(rows[count:], progress)
         logits = torch.cat([self._source.classify(attacked), self._source.classify(clean.shapes)])
         labels = self._labels[torch.cat([batch.rows, clean.rows])]
-        self._adversarial_accuracies.append(top1_accuracy(logits[:count], labels[:count]))
+        is_correct = logits[:count].argmax(dim=1) == labels[:count]
+        adversary.adapt(batch.rows, is_correct)
+        self._adversarial_accuracies.append(is_correct.float().mean())
         loss = functional.cross_entropy(logits, labels, label_smoothing=LABEL_SMOOTHING)
         return loss, top1_accuracy(logits[count:], labels[count:])
 
