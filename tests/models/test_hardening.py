@@ -15,10 +15,13 @@ from meshwb.core.errors import InputError
 from meshwb.core.evaluation.budget import Budget
 from meshwb.core.evaluation.case import Case
 from meshwb.core.io.mesh_io import read_mesh, write_obj
+from meshwb.core.mesh.batch import MeshBatch
 from meshwb.core.mesh.mesh import Mesh
 from meshwb.models.cards import Card, find_model, read_card
 from meshwb.models.checkpoints.io import write_checkpoint
 from meshwb.models.custom import function_victim, mesh_victim, module_victim
+from meshwb.models.hardening.adversaries import SmoothAdversary
+from meshwb.models.hardening.batches import Batch
 from meshwb.models.hardening.config import HardenSettings
 from meshwb.models.hardening.harden import harden
 from meshwb.models.loading import build_network, load_victim
@@ -113,6 +116,18 @@ def test_a_users_module_gains_on_shapes_that_it_never_saw(tmp_path, own, against
     torch.testing.assert_close(own.module.state_dict(), original, rtol=0, atol=0)
     assert own.module.training and all(each.grad is None for each in own.module.parameters())
     assert not list((tmp_path / "work").iterdir())
+
+
+def test_a_smooth_deformation_grows_to_its_limit_and_shrinks_on_shapes_that_fall():
+    clean = MeshBatch.from_clouds(torch.tensor(plates(2)["points"]).float())
+    batch = Batch(clean, torch.tensor([2, 0]), torch.arange(POINTS).expand(2, -1))
+    adversary = SmoothAdversary(HardenSettings(data="shapes.npz", deformation=0.05), 3, toys.CPU)
+    for _ in range(10):
+        adversary.adapt(batch.rows, torch.tensor([True, False]))
+    upwards = torch.tensor([0.0, 0, 1]).expand_as(clean.vertices)
+    shifts = adversary(batch, lambda shifts: upwards, 1.0).vertices - clean.vertices
+    assert shifts.square().sum(2).mean(1).sqrt().tolist() == pytest.approx([0.05, 0.005], rel=1e-2)
+    assert (shifts[..., 2].mean(1) > 0).all() and not shifts[..., :2].any()
 
 
 @pytest.mark.parametrize("against", ["smooth", "smooth+budget+corruptions"])
