@@ -29,9 +29,8 @@ STEP_SIZE = 1.0
 INITIAL_SIZE = 0.6
 MIN_SIZE = 0.1
 """A shape's first and smallest smooth deformation, as shares of the limit."""
-GROWTH = 1.15
-SHRINKAGE = 0.75
-"""The factors on that size after a right and a wrong answer. They balance at two thirds right."""
+ADAPTATION_RATE = 0.43
+"""The difference between the logarithms of that size after a right and after a wrong answer."""
 
 Gradient = Callable[[Tensor], Tensor]
 """Maps a batch's shifts (B, V, 3) to the gradient (B, V, 3) of the attack's objective there."""
@@ -59,6 +58,7 @@ class SmoothAdversary(Adversary):
         super().__init__()
         self._budget = Budget(rms_shift=settings.deformation)
         self._steps = settings.attack_steps
+        self._fooled_share = settings.fooled_share
         grid = torch.cartesian_prod(*[torch.linspace(-1, 1, 21)] * 3)
         spline = Spline.from_points(grid[grid.norm(dim=1) < 0.95][None], HANDLES)
         self._spline = spline.to(device, torch.float32)
@@ -91,8 +91,11 @@ class SmoothAdversary(Adversary):
         return clean.with_vertices(clean.vertices + scales * interpolate(handles))
 
     def adapt(self, rows: Tensor, is_correct: Tensor) -> None:
-        """Enlarge the deformations that the victim withstood, and shrink the others."""
-        factors = torch.where(is_correct, GROWTH, SHRINKAGE)
+        """Enlarge the deformations that the victim withstood, and shrink the others.
+
+        The two factors balance when a shape fools the victim in `fooled_share` of the epochs.
+        """
+        factors = (ADAPTATION_RATE * (self._fooled_share - (~is_correct).float())).exp()
         self.sizes[rows] = (self.sizes[rows] * factors).clamp(MIN_SIZE, 1)
 
 

@@ -76,6 +76,13 @@ class HardenSettings(Settings):
         lt=1,
         description="Share of each batch that is attacked. More costs clean accuracy.",
     )
+    fooled_share: float = Field(
+        default=0.33,
+        gt=0,
+        lt=1,
+        description="Each smooth deformation is sized to fool the victim in this share of the "
+        "epochs. More costs clean accuracy.",
+    )
     up: Annotated[UpSetting, Usage(flag=True)] = Field(default="auto", description=UP_HELP)
     seed: Annotated[int, SEED] = Field(default=0, ge=0, description="Decides every random draw.")
     credit: Annotated[str, FREE_TEXT] = Field(
@@ -129,8 +136,9 @@ class HardenSettings(Settings):
             raise ValueError("a budget of 0 leaves nothing to train against")
         if self.budget and "budget" not in self.threats:
             raise ValueError(f"against={self.against} uses no budget; add +budget, or unset it")
-        if "deformation" in self.model_dump(exclude_defaults=True) and "smooth" not in self.threats:
-            raise ValueError("deformation is used only if against includes smooth")
+        for name in ("deformation", "fooled_share"):
+            if name in self.model_dump(exclude_defaults=True) and "smooth" not in self.threats:
+                raise ValueError(f"{name} is used only if against includes smooth")
         return self
 
 
