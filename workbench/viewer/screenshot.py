@@ -96,9 +96,9 @@ def _render_meshes(
 def _crop_and_resize(pictures: list[Image.Image], pixels: int) -> list[Image.Image]:
     """Crop all pictures to one box, and downsample them to `pixels`, which smooths their edges."""
     boxes = np.array([picture.getbbox() or (0, 0, *picture.size) for picture in pictures])
-    box = (*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0))
+    box = (*boxes[:, :2].min(axis=0).tolist(), *boxes[:, 2:].max(axis=0).tolist())
     size = np.subtract(box[2:], box[:2])
-    width, height = np.ceil(size * pixels / size.max()).astype(int)
+    width, height = np.ceil(size * pixels / size.max()).astype(int).tolist()
     return [
         picture.crop(box).resize((width, height), Image.Resampling.LANCZOS) for picture in pictures
     ]
