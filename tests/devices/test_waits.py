@@ -39,7 +39,7 @@ def test_the_waits_in_five_steps(name, robust, expected, device):
 
 
 @pytest.mark.parametrize("device", ["standin:0"], indirect=True)
-@pytest.mark.parametrize(("name", "most"), [("iso", 700), ("walk", 1400)])
+@pytest.mark.parametrize(("name", "most"), [("iso", 780), ("walk", 1400)])
 def test_the_kernels_in_a_step(name, most, device):
     from tests.devices.stand_in import launches
 

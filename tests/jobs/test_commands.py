@@ -57,7 +57,7 @@ def test_the_workspace_is_named_before_or_after_the_command(quiet, victim, meshw
         ("predict", "either shapes or --cases"),
         ("wait 7", "no such run"),
         ("results last", "no such run"),
-        ("evaluate first", "by its number"),
+        ("evaluate first", "no run's number or name"),
         ("cancel", "--all"),
         ("retry", "--failed"),
         ("models show nobody", "nobody"),

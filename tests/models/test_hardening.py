@@ -51,7 +51,7 @@ class Gauge(nn.Module):
 
     def __init__(self, channels=3):
         super().__init__()
-        with torch.random.fork_rng():
+        with torch.random.fork_rng([]):
             torch.manual_seed(0)
             self.features = nn.Conv1d(channels, 16, 1)
             self.norm = nn.BatchNorm1d(16)
@@ -267,7 +267,7 @@ def test_it_is_not_tested_on_the_data_that_the_starts_card_names(tmp_path):
     result = run(start, tmp_path, data=data)
     assert {shape.path.parent for shape in result.held_out} == {beside}
     assert set(result.card.per_class) == {"chair", "night_stand"}
-    assert "classes that the data lacks: airplane" in result.card.warnings[0]
+    assert "accuracies do not cover: airplane" in result.card.warnings[0]
 
 
 def test_what_cannot_be_hardened_is_refused(tmp_path, own):

@@ -232,7 +232,7 @@ def test_provenance_names_no_home_folder(workspace, shapes, monkeypatch):
     finish(workspace, queue(workspace, shapes, seed=7), [32] * 6)
     [origin] = report(workspace, 1).origins
     assert origin.facts["Command"] == "meshwb attack ~/shapes --victim toy --seed 7"
-    assert "steps=90" in origin.facts["Settings"] and origin.facts["Device"] == "cpu (toy)"
+    assert "steps=56" in origin.facts["Settings"] and origin.facts["Device"] == "cpu (toy)"
     assert str(shapes.parent) not in str(origin)
 
 

@@ -75,12 +75,12 @@ def test_a_changed_model_is_attacked_again_and_a_changed_judge_only_judges(works
 
 
 def test_work_is_shared_with_other_studies_and_plain_runs(workspace, shapes, run):
-    finish(workspace, queue(workspace, shapes / "bowl", steps=90, device="cpu"), [32, 32])
+    finish(workspace, queue(workspace, shapes / "bowl", steps=56, device="cpu"), [32, 32])
     assert run(BASE, DEFENDED + "\n[[grid]]\nseed = [0, 1]\nevaluate = []") == [
         ("attack", ["m1", "m2", "m4", "m5"]),
         ("attack", ALL),
     ]
-    assert run(BASE + "steps = [90, 91]") == [("attack", ALL)]
+    assert run(BASE + "steps = [56, 57]") == [("attack", ALL)]
 
 
 def test_a_sample_is_spread_over_classes_and_grows_by_adding(run):

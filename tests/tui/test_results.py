@@ -148,7 +148,7 @@ async def test_one_mesh_under_three_victims_with_its_walks(workspace, visit, vie
     for name in ("first", "second", "third"):
         fabric.write_model(workspace.models, name)
         item = fabric.start(workspace, fabric.queue(workspace, "samples/vase", victim=name))
-        fabric.finish(workspace, item, arrays={"paths": {"walks": np.array([ring, ring + 12])}})
+        fabric.finish(workspace, item, arrays={"paths": {"walks": np.array([ring + 12, ring])}})
     viewer.set_display(":99")
     async with visit() as user:
         await user.presses("3", "A", "d")

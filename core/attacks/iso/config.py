@@ -14,7 +14,10 @@ class IsoSettings(Settings):
     """The settings of the default and the thorough `iso`."""
 
     steps: Annotated[int, BASIC] = Field(
-        default=56, ge=1, le=100_000, description="Optimisation steps in the first round."
+        default=56,
+        ge=1,
+        le=100_000,
+        description="Optimisation steps in the first round; 1.6 times as many on a point cloud.",
     )
     draws: int = Field(
         default=2, ge=2, le=64, description="Most random draws of the victim's input in a step."
