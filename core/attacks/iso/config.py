@@ -23,9 +23,9 @@ class IsoSettings(Settings):
         default=2, ge=2, le=64, description="Most random draws of the victim's input in a step."
     )
     rounds: int = Field(
-        default=10,
+        default=16,
         ge=1,
-        le=20,
+        le=100,
         description="Largest number of rounds. Each later round has half as many steps.",
     )
     safety: float = Field(
@@ -97,8 +97,8 @@ class PaperIsoSettings(Settings):
     )
 
 
-_ROBUST_DEFAULTS: dict[str, Any] = {"learning_rate": 0.8, "relaxation": 0.15}
-"""Under transformations meshes must move farther."""
+_ROBUST_DEFAULTS: dict[str, Any] = {"learning_rate": 0.8, "relaxation": 0.15, "rounds": 10}
+"""Under transformations meshes must move farther, and each round is longer."""
 
 ISO = Attack(
     summary="ε-ISO: a smooth, nearly isometric deformation",
