@@ -83,6 +83,13 @@ class HardenSettings(Settings):
         description="Each smooth deformation is sized to fool the victim in this share of the "
         "epochs. More costs clean accuracy.",
     )
+    trades: float = Field(
+        default=0.0,
+        ge=0,
+        le=100,
+        description="β of the TRADES loss, such as 3. More costs clean accuracy. With 0, the loss "
+        "is the cross-entropy of the attacked shapes.",
+    )
     up: Annotated[UpSetting, Usage(flag=True)] = Field(default="auto", description=UP_HELP)
     seed: Annotated[int, SEED] = Field(default=0, ge=0, description="Decides every random draw.")
     credit: Annotated[str, FREE_TEXT] = Field(

@@ -1,4 +1,4 @@
-"""The loss of adversarial training: cross-entropy on attacked and clean shapes together."""
+"""The losses of adversarial training: cross-entropy, and TRADES (Zhang et al., 2019)."""
 
 import torch
 from torch import Tensor
@@ -46,8 +46,18 @@ class AdversarialLoss:
         is_correct = logits[:count].argmax(dim=1) == labels[:count]
         adversary.adapt(batch.rows, is_correct)
         self._adversarial_accuracies.append(is_correct.float().mean())
-        loss = functional.cross_entropy(logits, labels, label_smoothing=LABEL_SMOOTHING)
-        return loss, top1_accuracy(logits[count:], labels[count:])
+        accuracy = top1_accuracy(logits[count:], labels[count:])
+        if not self._settings.trades:
+            return _cross_entropy(logits, labels), accuracy
+        unattacked = self._source.classify(batch.shapes)
+        divergence = functional.kl_div(
+            logits[:count].log_softmax(dim=1),
+            unattacked.log_softmax(dim=1),
+            reduction="batchmean",
+            log_target=True,
+        )
+        loss = _cross_entropy(torch.cat([unattacked, logits[count:]]), labels)
+        return loss + self._settings.trades * divergence, accuracy
 
     def pop_adversarial_accuracy(self) -> float:
         """Return the mean accuracy on the attacked batches since the last call."""
@@ -64,3 +74,7 @@ class AdversarialLoss:
         goal = Goal(classes != self._labels[batch.rows, None])
         (gradient,) = torch.autograd.grad(goal.log_odds(logits[:, None]).sum(), shifts)
         return gradient.nan_to_num(0, 0, 0) * clean.topology.vertex_mask[..., None]
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return functional.cross_entropy(logits, labels, label_smoothing=LABEL_SMOOTHING)
