@@ -97,13 +97,13 @@ def robust_accuracy(own, budget):
     return (victim.classify(attacked).argmax(1).numpy() == unseen["labels"]).mean()
 
 
-@pytest.mark.parametrize("against", ["budget", "smooth"])
-def test_a_users_module_gains_on_shapes_that_it_never_saw(tmp_path, own, against):
+@pytest.mark.parametrize(("against", "trades"), [("budget", 0), ("budget", 3), ("smooth", 0)])
+def test_a_users_module_gains_on_shapes_that_it_never_saw(tmp_path, own, against, trades):
     original = deepcopy(own.module.state_dict())
     budget = Budget(linf=0.08)
     threat = {"budget": budget} if against == "budget" else {"deformation": 0.1}
     events = []
-    changes = {"epochs": 15, "batch_size": 8, "learning_rate": 0.05, **threat}
+    changes = {"epochs": 15, "batch_size": 8, "learning_rate": 0.05, "trades": trades, **threat}
     result = run(own, tmp_path, plates(40), events.append, **changes)
     hardened = own.with_weights(tmp_path / "hard.safetensors")
 

@@ -19,6 +19,7 @@ from meshwb.models.training.point_task import sample_cloud, to_cloud
 from tests.models.test_conventions import logits_of, lumpy_mesh
 
 FLOORS = {"pointnet": 0.88, "pointnet2": 0.89, "dgcnn": 0.89, "pointmlp": 0.89, "pct": 0.89}
+HARDENED_FLOOR = 0.865
 NAMES = [card.name for card in shipped_cards() if card.capabilities.takes_points]
 ON_MESHES = [
     card for card in shipped_cards() if card.capabilities.takes_meshes and not card.imitates
@@ -39,6 +40,7 @@ RELEASED_LOGITS = {
     "pdmeshnet-shrec11": [-6.4028, -8.3283, -4.915],
     "pointmlp-modelnet40": [-0.2309, -0.5709, -0.0417],
     "pointnet-modelnet40": [-8.1098, -7.5628, -7.6171],
+    "pointnet-modelnet40-robust": [-3.0801, -2.4984, -2.504],
     "pointnet2-modelnet40": [-2.8099, -2.4694, -2.4739],
 }
 """The first three logits on `lumpy_mesh(252)`, measured with the release that each came with."""
@@ -59,8 +61,10 @@ def test_the_cards_are_complete_and_the_weights_small():
     assert "pointnet-modelnet40" in NAMES
     for card in (read_card(find_model(name)) for name in NAMES):
         assert (card.classes, card.up, card.total) == (KNOWN_CLASSES["modelnet40"], "z", 2468)
-        assert card.accuracy >= FLOORS[card.architecture] and not card.warnings
-        assert "Wu" in card.data and card.command.startswith(f"meshwb train {card.architecture} ")
+        floor = HARDENED_FLOOR if card.hardening else FLOORS[card.architecture]
+        assert card.accuracy >= floor and not card.warnings
+        command = "harden" if card.hardening else f"train {card.architecture}"
+        assert "Wu" in card.data and card.command.startswith(f"meshwb {command} ")
     assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 40e6
 
 
