@@ -10,6 +10,7 @@ import argparse
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import cycle
 from pathlib import Path
 from unittest.mock import patch
 
@@ -20,6 +21,7 @@ from benchmarks.attack import WEIGHTS
 from meshwb import sample_meshes
 from meshwb.core.datasets.folders import find_meshes
 from meshwb.core.io.mesh_io import read_mesh
+from meshwb.models.cards import read_card
 from meshwb.models.hardening.config import HardenSettings
 from meshwb.models.hardening.harden import harden
 from meshwb.models.training.classifier import train
@@ -29,11 +31,11 @@ from meshwb.models.training.trainer import Trainer
 
 
 def write_clouds(path: Path, count: int, first_seed: int) -> Path:
-    entries = find_meshes(sample_meshes.FOLDER)
-    shapes = [(read_mesh(entry.path), entry.label) for entry in entries]
-    chosen = [shapes[number % len(shapes)] for number in range(count)]
-    points = [sample_cloud(mesh, 1024, seed) for seed, (mesh, _) in enumerate(chosen, first_seed)]
-    np.savez(path, points=torch.stack(points).numpy(), labels=[label for _, label in chosen])
+    """Write clouds with each of the victim's classes in turn. The labels affect no timing."""
+    meshes = cycle(read_mesh(entry.path) for entry in find_meshes(sample_meshes.FOLDER))
+    points = [sample_cloud(next(meshes), 1024, first_seed + number) for number in range(count)]
+    labels = np.resize(read_card(WEIGHTS).classes, count)
+    np.savez(path, points=torch.stack(points).numpy(), labels=labels)
     return path
 
 
