@@ -5,12 +5,16 @@ import json
 import numpy as np
 import pytest
 
+from meshwb.core.audit.config import VERSION
 from meshwb.core.defenses.registry import DEFENSES
-from meshwb.models.cards import shipped_cards
+from meshwb.core.io.user_files import file_digest
+from meshwb.models.cards import find_model, shipped_cards
+from meshwb.workbench.reports.factors import short_digest
 from meshwb.workbench.studies import leaderboard
 from meshwb.workbench.studies.catalogue import find_studies
 from meshwb.workbench.studies.grid import expand_study
 from meshwb.workbench.workspace.library import add_source
+from meshwb.workbench.workspace.models import victim_identity
 from tests.audit.test_cascade import ellipsoid
 from tests.jobs.support import CLASSES, write_victim
 from tests.jobs.threads import work_off
@@ -129,6 +133,24 @@ def test_a_file_that_cannot_be_read_is_named_and_kept(meshwb, quiet, text, cause
         answer = meshwb("leaderboard", *words)
         assert (answer.status, cause in answer.err, str(file) in answer.err) == (2, True, True)
     assert file.read_text() == text
+
+
+def test_the_shipped_rows_are_of_todays_audit_and_weights():
+    entries = leaderboard.read_entries(leaderboard.SHIPPED_FILE)
+    [setup] = {entry.setup for entry in entries}
+    assert (setup.version, setup.shapes) == (
+        VERSION,
+        find_studies("leaderboard")[0].grids[0].options.sample,
+    )
+    paths = {
+        card.name: find_model(card.name)
+        for card in shipped_cards()
+        if card.takes.endswith("points")
+    }
+    assert {(entry.victim, entry.weights) for entry in entries} == {
+        (name, short_digest(victim_identity(path, file_digest(path))))
+        for name, path in paths.items()
+    }
 
 
 def test_the_study_has_every_shipped_point_victim_behind_every_defence(quiet, clouds):
