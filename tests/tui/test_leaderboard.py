@@ -22,6 +22,14 @@ def row(victim, robust, digest="a" * 64, warnings=()):
     }
 
 
+async def test_a_hardened_models_name_keeps_its_suffix_at_80_columns(visit):
+    rows = [row("a-long-name-of-a-pointnet-on-modelnet40-robust", 0.5)]
+    leaderboard.SHIPPED_FILE.write_text(json.dumps({"rows": rows}))
+    async with visit() as user:
+        await user.presses("4")
+        await user.sees("…-robust")
+
+
 async def test_own_rows_appear_and_those_of_other_shapes_get_no_rank(workspace, visit):
     leaderboard.SHIPPED_FILE.write_text(json.dumps({"rows": [row("pointnet-modelnet40", 0.5)]}))
     async with visit() as user:

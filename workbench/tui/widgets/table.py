@@ -365,7 +365,7 @@ class RowTable(Canvas, Generic[T], can_focus=True):
 
 
 def shorten(text: str, width: int) -> str:
-    """Truncate text to `width` cells, keeping a final number, which often tells names apart."""
-    ending = re.search(r"\d{1,5}$", text, re.ASCII)
-    tail = ending.group() if ending and width > 8 else ""
+    """Truncate text to `width` cells, keeping a final number or suffix that tells names apart."""
+    ending = re.search(r"(\d{1,5}|-[a-z]{1,8})$", text, re.ASCII)
+    tail = ending.group() if ending and width > max(8, len(ending.group()) + 3) else ""
     return set_cell_size(text, width - 1 - len(tail)) + "…" + tail
