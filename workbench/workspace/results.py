@@ -30,7 +30,7 @@ from meshwb.workbench.versioning import NewerFormatError, check_format
 from meshwb.workbench.workspace.store import make_run_subfolder
 
 FORMAT = 1
-METHODS_VERSION = 2
+METHODS_VERSION = 3
 """Rises with each release that computes a result differently. Studies repeat older results."""
 RESULT_FILE = "result.json"
 CLEAN_FILE = "clean.obj"
