@@ -1,7 +1,7 @@
 """Removing the self-intersections that a deformation added, while keeping most of it."""
 
+import math
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -14,7 +14,8 @@ from meshwb.core.repair.new_intersections import make_intersection_finder
 _AFFINE_WIDTHS = 0.3 * 1.12 ** np.arange(10)
 _SHIFT_WIDTHS = 0.6 * 1.1 ** np.arange(24)
 """The widths of the patches that are repaired, as multiples of the intersecting faces' size."""
-_SCALE_DOWN_PASSES = 24
+_KEPT_SHARES = (*0.8 ** np.arange(1, 24), 0.0)
+"""The shares of a deformation that are tried in a blend with one that is safe."""
 _RIGIDITY = 0.05
 """The weight that regularises each fitted map towards the nearest rotation."""
 _MIN_SINGULAR_VALUE = 0.05
@@ -29,7 +30,8 @@ def resolve_intersections(
     An affine map cannot make a patch intersect itself. So the deformation around each intersection
     is first replaced by the nearest affine map, which changes little. Where intersections are
     dense, those maps disagree, and the deformation is blended towards translations over ever wider
-    patches. If that is not enough, the whole deformation is scaled down, at last to nothing.
+    patches. If that is not enough, the pass with the fewest intersections is blended towards one
+    affine map of the whole mesh. Only if that fails too is the deformation scaled down.
 
     `constrain` is applied to the vertices (V, 3) after each change, to keep them within a budget.
     """
@@ -37,22 +39,37 @@ def resolve_intersections(
         return moved
     surface = distinct_faces(clean)
     find_new_pairs = make_intersection_finder(surface)
-    passes: list[Callable[[Mesh, Floats, Indices], Floats]] = [
-        *(partial(_blend_patches, width=width, affine=True) for width in _AFFINE_WIDTHS),
-        *(partial(_blend_patches, width=width, affine=False) for width in _SHIFT_WIDTHS),
-        *[_scale_down] * _SCALE_DOWN_PASSES,
-    ]
-    for repair in passes:
+
+    def to_mesh(vertices: Floats) -> Mesh:
+        return clean.with_vertices(constrain(vertices) if constrain else vertices)
+
+    patches = [(width, True) for width in _AFFINE_WIDTHS]
+    patches += [(width, False) for width in _SHIFT_WIDTHS]
+    best, fewest = moved.vertices, math.inf
+    for width, affine in patches:
         pairs = find_new_pairs(surface.with_vertices(moved.vertices))
         if not len(pairs):
             return moved
-        vertices = repair(surface, moved.vertices, pairs)
-        moved = clean.with_vertices(constrain(vertices) if constrain else vertices)
+        if len(pairs) < fewest:
+            best, fewest = moved.vertices, len(pairs)
+        moved = to_mesh(_blend_patches(surface, moved.vertices, pairs, width, affine))
+    for safe in _fit_affine_map(surface, best), clean.vertices:
+        for share in _KEPT_SHARES:
+            moved = to_mesh(safe + share * (best - safe))
+            if not len(find_new_pairs(surface.with_vertices(moved.vertices))):
+                return moved
     return clean
 
 
-def _scale_down(clean: Mesh, vertices: Floats, pairs: Indices) -> Floats:
-    return clean.vertices + 0.8 * (vertices - clean.vertices)
+def _fit_affine_map(clean: Mesh, vertices: Floats) -> Floats:
+    """Return the affine image (V, 3) of `clean`, with no reflection, that is nearest `vertices`."""
+    used = np.unique(clean.faces)
+    start, end = clean.vertices[used].mean(axis=0), vertices[used].mean(axis=0)
+    offsets = clean.vertices[used] - start
+    change = np.linalg.lstsq(offsets, vertices[used] - end - offsets)[0]
+    mapped = vertices.copy()
+    mapped[used] = end + offsets @ _keep_invertible(np.eye(3)[None] + change)[0]
+    return mapped
 
 
 def _blend_patches(
@@ -93,7 +110,12 @@ def _linear_maps(before: Floats, after: Floats) -> Floats:
     fitted = np.linalg.solve(
         before.mT @ before + ridge * np.eye(3), before.mT @ after + ridge * left @ right
     )
-    left, scales, right = _proper_svd(fitted)
+    return _keep_invertible(fitted)
+
+
+def _keep_invertible(maps: Floats) -> Floats:
+    """Raise the singular values of linear `maps` (N, 3, 3), so that none flattens or reflects."""
+    left, scales, right = _proper_svd(maps)
     return np.asarray(left * np.maximum(scales, _MIN_SINGULAR_VALUE)[:, None] @ right)
 
 

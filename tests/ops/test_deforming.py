@@ -186,6 +186,14 @@ def test_untangling_is_local_and_complete():
     np.testing.assert_allclose(mended.vertices[far], moved.vertices[far], atol=1e-4)
 
 
+def test_a_tangle_that_no_patch_repairs_keeps_its_affine_part():
+    clean = joined(*(sphere(2, (size,) * 3) for size in (1, 0.99, 0.98, 0.97)))
+    flattened = clean.with_vertices(clean.vertices * [1, 1, 0.2])
+    mended = resolve_intersections(clean, shaken(flattened, 0.3))
+    assert not len(find_self_intersections(mended))
+    np.testing.assert_allclose(np.ptp(mended.vertices, axis=0), [2, 2, 0.4], atol=0.15)
+
+
 @pytest.mark.parametrize("size", [0.05, 0.5, 5])
 def test_untangling_adds_no_crossing_to_a_mesh_that_had_some(size):
     clean = joined(sphere(), sphere().with_vertices(sphere().vertices + 0.7))
