@@ -18,7 +18,7 @@ from meshwb.core.mesh.mesh import Floats, Indices, Mesh
 from meshwb.core.ops.vec3 import Vector, cross, dot, row, subtract, triangle
 
 STACK_SIZE = 64
-_TOLERANCE = 1e-9
+LINE_TOLERANCE = 1e-9
 """Line queries widen faces and boxes by this much, so that no line passes between two faces."""
 
 
@@ -199,7 +199,7 @@ def _intersect_lines(
                 s = scale * dot(p, offset)
                 t = scale * dot(q, direction)
                 distance = abs(scale * dot(q, v))
-                inside = s >= -_TOLERANCE and t >= -_TOLERANCE and s + t <= 1 + _TOLERANCE
+                inside = min(s, t) >= -LINE_TOLERANCE and s + t <= 1 + LINE_TOLERANCE
                 if inside and min_distance < distance < best:
                     best = distance
                     found[i] = node - leaves
@@ -215,8 +215,8 @@ def hits_box(
     first, last = -max_distance, max_distance
     for axis in range(3):
         scale = 1 / direction[axis]
-        low = (boxes[node, axis] - _TOLERANCE - point[axis]) * scale
-        high = (boxes[node, axis + 3] + _TOLERANCE - point[axis]) * scale
+        low = (boxes[node, axis] - LINE_TOLERANCE - point[axis]) * scale
+        high = (boxes[node, axis + 3] + LINE_TOLERANCE - point[axis]) * scale
         first = max(first, low if scale > 0 else high)
         last = min(last, high if scale > 0 else low)
     return first <= last and first < np.inf and last > -np.inf

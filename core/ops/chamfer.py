@@ -1,15 +1,13 @@
 """A differentiable Chamfer distance between surfaces, with closest points that are reused."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from meshwb.core.mesh.batch import EPS, MeshBatch, dot, gather, pad_and_stack, weighted_mean
-from meshwb.core.ops.bvh import BVH
+from meshwb.core.mesh.batch import EPS, MeshBatch, dot, gather, weighted_mean
 from meshwb.core.ops.sampling import BarycentricPoints
-from meshwb.core.parallel import thread_map
+from meshwb.core.ops.surface_queries import SurfaceQueries
 
 POINT_TO_POINT_WEIGHT = 0.1
 """The weight of the point-to-point distance beside the point-to-plane one.
@@ -35,19 +33,12 @@ class ClosestPoints:
     @classmethod
     @torch.no_grad()
     def from_meshes(
-        cls, source: MeshBatch, surface: MeshBatch, trees: Sequence[BVH]
+        cls, source: MeshBatch, surface: MeshBatch, queries: SurfaceQueries
     ) -> "ClosestPoints":
-        """Find the closest points on `surface`, on the host. `trees` are its meshes' BVHs."""
-        found = thread_map(
-            BVH.closest_points, trees, surface.vertices_list(), source.vertices_list()
-        )
-        size = source.vertices.shape[1]
-        faces, weights = (
-            pad_and_stack(rows, source.vertices, size) for rows in zip(*found, strict=True)
-        )
-        sites = BarycentricPoints(faces, weights.mT.contiguous())
+        """Find the closest points on `surface`."""
+        sites = queries.closest_points(surface, source.vertices)
         offsets = (source.vertices - sites.positions(surface)).mT
-        normals = gather(surface.normals, faces)
+        normals = gather(surface.normals, sites.faces)
         side = torch.where(dot(offsets, normals) < 0, -1, 1)[:, None]
         away = offsets + _NORMAL_OFFSET * normals * side
         return cls(sites, away * (dot(away, away) + EPS).rsqrt()[:, None])

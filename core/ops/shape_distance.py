@@ -1,6 +1,6 @@
 """Fast estimates of the Chamfer and Hausdorff distances of a deformed batch from the clean one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -8,12 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from meshwb.core.mesh.batch import EPS, MeshBatch, gather, pad_and_stack, weighted_mean
-from meshwb.core.mesh.mesh import Indices, Mesh
-from meshwb.core.ops.bvh import BVH
+from meshwb.core.mesh.batch import EPS, MeshBatch, gather, weighted_mean
 from meshwb.core.ops.knn import knn_points
 from meshwb.core.ops.sampling import BarycentricPoints
-from meshwb.core.parallel import thread_map
+from meshwb.core.ops.surface_queries import SurfaceQueries
 
 SURFACE_POINTS = 1024
 """The stratified samples on each surface, beside its vertices."""
@@ -46,7 +44,7 @@ class ShapeDistance:
         self._clean = clean
         self._with_vertices = with_vertices
         self._with_chamfer = with_chamfer
-        self._last_faces: dict[bool, Sequence[Indices | None]] = {}
+        self._last_faces: dict[bool, Tensor] = {}
         """For each direction, the last call's closest faces, at which the next searches begin."""
 
     @torch.no_grad()
@@ -75,8 +73,8 @@ class ShapeDistance:
         return _stratified_sites(self._clean)
 
     @cached_property
-    def _trees(self) -> Sequence[BVH]:
-        return _build_trees(self._clean)
+    def _queries(self) -> SurfaceQueries:
+        return SurfaceQueries.from_meshes(self._clean)
 
     def _measure_surfaces(
         self, source: MeshBatch, surface: MeshBatch, tolerance: float
@@ -86,19 +84,14 @@ class ShapeDistance:
         points = sites.positions(source)
         if self._with_vertices:
             points = torch.cat([points, source.vertices], dim=1)
-        on_host = points.nan_to_num(0, 0, 0).cpu().double().contiguous().numpy()
-        tolerances = np.full(on_host.shape[:2], tolerance)
+        tolerances = np.full(points.shape[1], tolerance)
         if self._with_chamfer:
-            tolerances[:, :SURFACE_POINTS] = 0
+            tolerances[:SURFACE_POINTS] = 0
         is_forward = surface is self._clean
-        guesses = self._last_faces.get(is_forward, [None] * len(source))
-        found = thread_map(
-            BVH.closest_points, self._trees, surface.vertices_list(), on_host, guesses, tolerances
-        )
-        self._last_faces[is_forward] = [faces for faces, _ in found]
-        faces, weights = (pad_and_stack(rows, points) for rows in zip(*found, strict=True))
-        closest = BarycentricPoints(faces, weights.mT).positions(surface)
-        distances = (points - closest).norm(dim=2)
+        guesses = self._last_faces.get(is_forward)
+        closest = self._queries.closest_points(surface, points, guesses, tolerances)
+        self._last_faces[is_forward] = closest.faces
+        distances = (points - closest.positions(surface)).norm(dim=2)
         at_sites = distances[:, :SURFACE_POINTS]
         at_vertices = torch.zeros_like(source.vertices[..., 0])
         if self._with_vertices:  # A vertex that no face uses is no part of the surface.
@@ -128,10 +121,3 @@ def _stratified_sites(meshes: MeshBatch) -> BarycentricPoints:
     along = ranks / _PLASTIC_NUMBER**2 % 1
     weights = torch.stack([1 - radial, radial * (1 - along), radial * along])
     return BarycentricPoints(faces, weights.to(meshes.vertices).expand(len(meshes), -1, -1))
-
-
-def _build_trees(meshes: MeshBatch) -> Sequence[BVH]:
-    faces, face_counts, _ = meshes.topology.on_host
-    rows = zip(meshes.vertices_list(), faces, face_counts, strict=True)
-    unpadded = [Mesh(vertices, corners.T[:count]) for vertices, corners, count in rows]
-    return thread_map(BVH.from_mesh, unpadded)

@@ -1,14 +1,18 @@
 """Removing the self-intersections that a deformation added, while keeping most of it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from scipy.spatial import KDTree
 
+from meshwb.core.mesh.batch import MeshBatch
 from meshwb.core.mesh.mesh import Floats, Indices, Mesh
 from meshwb.core.mesh.weld import distinct_faces
+from meshwb.core.ops.device_intersections import find_batch_self_intersections
 from meshwb.core.ops.self_intersections import has_self_intersections
+from meshwb.core.parallel import on_cpu, thread_map
 from meshwb.core.repair.new_intersections import make_intersection_finder
 
 _AFFINE_WIDTHS = 0.3 * 1.12 ** np.arange(10)
@@ -38,7 +42,40 @@ def resolve_intersections(
     if not has_self_intersections(moved):
         return moved
     surface = distinct_faces(clean)
-    find_new_pairs = make_intersection_finder(surface)
+    return _repair(clean, surface, moved, make_intersection_finder(surface), constrain)
+
+
+def resolve_batch_intersections(
+    cleans: Sequence[Mesh], moved: Sequence[Mesh], batch: MeshBatch
+) -> list[Mesh]:
+    """Apply `resolve_intersections` to each mesh, and search on the device of `batch`.
+
+    The meshes lie near the unit ball, and `batch` holds their faces.
+    """
+    if on_cpu(batch.vertices):
+        return thread_map(resolve_intersections, cleans, moved)
+    results = list(moved)
+    for row, pairs in enumerate(find_batch_self_intersections(moved, batch)):
+        if len(pairs):
+            surface = distinct_faces(cleans[row])
+            faces = MeshBatch.from_meshes([surface], batch.vertices.device)
+            find_new_pairs = make_intersection_finder(surface, partial(_find_on_device, faces))
+            results[row] = _repair(cleans[row], surface, moved[row], find_new_pairs)
+    return results
+
+
+def _find_on_device(batch: MeshBatch, mesh: Mesh) -> Indices:
+    return find_batch_self_intersections([mesh], batch)[0]
+
+
+def _repair(
+    clean: Mesh,
+    surface: Mesh,
+    moved: Mesh,
+    find_new_pairs: Callable[[Mesh], Indices],
+    constrain: Callable[[Floats], Floats] | None = None,
+) -> Mesh:
+    """Run the passes of `resolve_intersections`. `surface` is the distinct faces of `clean`."""
 
     def to_mesh(vertices: Floats) -> Mesh:
         return clean.with_vertices(constrain(vertices) if constrain else vertices)

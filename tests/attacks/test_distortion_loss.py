@@ -10,7 +10,7 @@ from meshwb.core.attacks.iso.handles import HandleField
 from meshwb.core.attacks.iso.loss import DistortionLoss, DistortionWeights
 from meshwb.core.attacks.iso.preconditioner import handle_preconditioner
 from meshwb.core.mesh.batch import MeshBatch
-from meshwb.core.ops.bvh import BVH
+from meshwb.core.ops.surface_queries import SurfaceQueries
 from tests.toys import sphere
 
 EGG = sphere(2, (1, 0.8, 0.6))
@@ -20,8 +20,8 @@ WEIGHTS = DistortionWeights(chamfer=700, curvature=750, stretch=50, bend=16, squ
 @pytest.fixture
 def loss():
     clean = MeshBatch.from_meshes([EGG], torch.device("cpu"))
-    bvhs = [BVH.from_mesh(EGG)]
-    return DistortionLoss(clean, bvhs, WEIGHTS, ThicknessBarrier.from_meshes([EGG], clean, bvhs))
+    queries = SurfaceQueries.from_meshes(clean)
+    return DistortionLoss(clean, queries, WEIGHTS, ThicknessBarrier.from_meshes(clean, queries))
 
 
 def terms_at(loss, shifts):

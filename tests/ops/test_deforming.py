@@ -1,3 +1,5 @@
+from functools import reduce
+
 import igl
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from meshwb.core.ops.chamfer import ClosestPoints
 from meshwb.core.ops.curvature import angle_deficits, dihedral_angles
 from meshwb.core.ops.penetrations import find_penetrations
 from meshwb.core.ops.self_intersections import find_self_intersections
+from meshwb.core.ops.surface_queries import SurfaceQueries
 from meshwb.core.repair.resolve_intersections import resolve_intersections
 from tests.toys import batch, box, joined, shaken, sphere, torus
 
@@ -64,9 +67,9 @@ def test_lines_meet_a_mesh_where_libigls_rays_do(mesh):
 
 def test_the_differentiable_chamfer_is_near_the_judges():
     clean, moved = sphere(3), sphere(3, (1.2, 1, 0.9))
-    first, second, trees = batch(clean), batch(moved), [BVH.from_mesh(clean)]
+    first, second, queries = batch(clean), batch(moved), SurfaceQueries.from_meshes(batch(clean))
     ours = sum(
-        ClosestPoints.from_meshes(a, b, trees).mean_squared_distance(a, b).item()
+        ClosestPoints.from_meshes(a, b, queries).mean_squared_distance(a, b).item()
         for a, b in [(first, second), (second, first)]
     )
     assert ours == pytest.approx(chamfer(clean, moved), rel=0.02)
@@ -88,7 +91,9 @@ def test_handles_can_turn_any_mesh_exactly(threads):
 
 def test_a_strut_tells_how_much_of_a_plate_is_crushed():
     plate = box(1, 1, 0.1)
-    thickness_barrier = ThicknessBarrier.from_meshes([plate], batch(plate), [BVH.from_mesh(plate)])
+    thickness_barrier = ThicknessBarrier.from_meshes(
+        batch(plate), SurfaceQueries.from_meshes(batch(plate))
+    )
     flat = np.abs(plate.area_vectors[:, 2]) > 0
     for thickness, lost in [(1, 0), (0.25, 0.75), (-1, 2)]:
         squeeze = thickness_barrier.squeeze(
@@ -101,13 +106,16 @@ def test_a_strut_tells_how_much_of_a_plate_is_crushed():
 def test_a_contact_pulls_back_a_vertex_that_has_passed_through_a_far_sheet():
     ball, slab = sphere(2, (0.3, 0.3, 0.3)), box(4, 4, 1)
     clean = joined(ball.with_vertices(ball.vertices + np.array([0.3, 0.1, 1.3])), slab)
-    tip, trees = clean.vertices[: len(ball.vertices), 2].argmin(), [BVH.from_mesh(clean)]
+    tip, queries = (
+        clean.vertices[: len(ball.vertices), 2].argmin(),
+        SurfaceQueries.from_meshes(batch(clean)),
+    )
     floor = slab.vertices[:, 2].max()
     for height, lost in [(0.2, 0), (0.03, 0.25), (0.01, 0.75), (-0.02, 1.5)]:
         vertices = clean.vertices.copy()
         vertices[: len(ball.vertices), 2] += floor + height - clean.vertices[tip, 2]
         moved = batch(clean.with_vertices(vertices))
-        squeeze = ContactBarrier.from_meshes(moved, batch(clean), trees).squeeze(moved)
+        squeeze = ContactBarrier.from_meshes(moved, batch(clean), queries).squeeze(moved)
         assert squeeze[0, tip].item() == pytest.approx(lost)
 
 
@@ -115,11 +123,11 @@ def test_a_contact_pulls_back_a_vertex_that_has_passed_through_a_far_sheet():
 def test_stiffness_gives_the_cost_of_a_small_move_of_the_handles_or_of_one_vertex(term):
     thin = 0.015 if term == "contact" else 0.12
     meshes = [shaken(sphere(2, (1, 1, thin)), 0.001), shaken(sphere(1, (1, thin, 1)), 0.001)]
-    clean, trees = batch(*meshes), list(map(BVH.from_mesh, meshes))
+    clean, queries = batch(*meshes), SurfaceQueries.from_meshes(batch(*meshes))
     topology, handles = clean.topology, handle_weights(clean, 20)
     thickness_barrier, contacts = (
-        ThicknessBarrier.from_meshes(meshes, clean, trees),
-        ContactBarrier.from_meshes(clean, clean, trees),
+        ThicknessBarrier.from_meshes(clean, queries),
+        ContactBarrier.from_meshes(clean, clean, queries),
     )
     measure, weights, residuals = {
         "stretch": (
@@ -187,11 +195,12 @@ def test_untangling_is_local_and_complete():
 
 
 def test_a_tangle_that_no_patch_repairs_keeps_its_affine_part():
-    clean = joined(*(sphere(2, (size,) * 3) for size in (1, 0.99, 0.98, 0.97)))
+    clean = reduce(joined, (sphere(2, (size,) * 3) for size in (1, 0.99, 0.98, 0.97)))
     flattened = clean.with_vertices(clean.vertices * [1, 1, 0.2])
     mended = resolve_intersections(clean, shaken(flattened, 0.3))
     assert not len(find_self_intersections(mended))
-    np.testing.assert_allclose(np.ptp(mended.vertices, axis=0), [2, 2, 0.4], atol=0.15)
+    linear_part = np.linalg.lstsq(clean.vertices, mended.vertices)[0]
+    np.testing.assert_allclose(linear_part, np.diag([1, 1, 0.2]), atol=0.1)
 
 
 @pytest.mark.parametrize("size", [0.05, 0.5, 5])

@@ -35,7 +35,7 @@ from meshwb.core.attacks.task import Task
 from meshwb.core.attacks.types import Proposal
 from meshwb.core.mesh.mesh import Mesh
 from meshwb.core.parallel import thread_map
-from meshwb.core.repair.resolve_intersections import resolve_intersections
+from meshwb.core.repair.resolve_intersections import resolve_batch_intersections
 
 MAX_BUDGET_USAGE = 0.9
 """A mesh that uses more than this share of its budget gets no further round."""
@@ -69,7 +69,7 @@ def attack(task: Task, settings: IsoSettings) -> list[Proposal]:
         current = Round.from_settings(settings, round_index)
         success = run_round(state, settings, current)
         deformed = active.apply_shifts(state.shifts())
-        meshes = thread_map(resolve_intersections, state.starts, deformed)
+        meshes = resolve_batch_intersections(state.starts, deformed, active.batch)
         had_intersections = [new is not old for new, old in zip(meshes, deformed, strict=True)]
         has_room = active.project.usage(state.shifts()) < MAX_BUDGET_USAGE
         meshes = _fit_to_budget(active, meshes)
@@ -141,10 +141,8 @@ def _rescale(
     task = task[rows]
     scales = 1 - (SCALE_PER_SAFETY * surplus[rows]).clamp_max(MAX_SHRINK)
     shifts = task.to_batch([meshes[row] for row in rows]).vertices - task.batch.vertices
-    rescaled = thread_map(
-        resolve_intersections, task.meshes, task.apply_shifts(scales[:, None, None] * shifts)
-    )
-    rescaled = _fit_to_budget(task, rescaled)
+    rescaled = task.apply_shifts(scales[:, None, None] * shifts)
+    rescaled = _fit_to_budget(task, resolve_batch_intersections(task.meshes, rescaled, task.batch))
     needed = wanted_safety - criterion.rescale_tolerance
     new_safety = make_criterion(task).measure_safety(task, task.to_batch(rescaled), needed)
     meshes = list(meshes)

@@ -4,18 +4,15 @@ Each barrier casts rays along normals to the opposite surface, and measures the 
 gaps: the share of its reference width that a gap has lost. At a squeeze of 1 the surfaces touch.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from meshwb.core.mesh.batch import MeshBatch, dot, gather, pad_and_stack
-from meshwb.core.mesh.mesh import Floats, Indices, Mesh
-from meshwb.core.ops.bvh import BVH
+from meshwb.core.mesh.batch import MeshBatch, dot, gather
 from meshwb.core.ops.gauss_newton import Residuals
 from meshwb.core.ops.sampling import BarycentricPoints
-from meshwb.core.parallel import thread_map
+from meshwb.core.ops.surface_queries import SurfaceQueries
 
 MAX_THICKNESS = 0.1
 """The widest reference gap of a `ThicknessBarrier`. A wider gap may shrink to this freely."""
@@ -46,16 +43,11 @@ class ThicknessBarrier:
     """(B, F) the reference gap as a share of the real one: below 1 where the gap has slack."""
 
     @classmethod
-    def from_meshes(
-        cls, meshes: Sequence[Mesh], batch: MeshBatch, bvhs: Sequence[BVH]
-    ) -> "ThicknessBarrier":
-        """Cast the rays on `meshes`, which `batch` holds on the device."""
-
-        def cast(bvh: BVH, mesh: Mesh) -> tuple[Indices, Floats]:
-            return bvh.intersect_lines(mesh.vertices, mesh.face_centres, mesh.normals, _RAY_OFFSET)
-
-        hits = _pad_hits(thread_map(cast, bvhs, meshes), batch.double_areas)
-        gaps = cls._signed_gaps(hits, batch)
+    def from_meshes(cls, meshes: MeshBatch, queries: SurfaceQueries) -> "ThicknessBarrier":
+        """Cast the rays on `meshes`."""
+        centres = meshes.corners.mean(2).mT
+        hits = _cast_rays(queries, meshes, centres, meshes.normals.mT, meshes.topology.face_mask)
+        gaps = cls._signed_gaps(hits, meshes)
         reference_gaps = gaps.clamp(-MAX_THICKNESS, MAX_THICKNESS)
         weights = MAX_THICKNESS / gaps.abs().clamp_min(MAX_THICKNESS)
         return cls(hits, reference_gaps, _invert_gaps(hits, reference_gaps), weights)
@@ -98,15 +90,11 @@ class ContactBarrier:
     @classmethod
     @torch.no_grad()
     def from_meshes(
-        cls, meshes: MeshBatch, clean: MeshBatch, bvhs: Sequence[BVH]
+        cls, meshes: MeshBatch, clean: MeshBatch, queries: SurfaceQueries
     ) -> "ContactBarrier":
         """Cast the rays on the deformed `meshes`, and measure the reference gaps on `clean`."""
-
-        def cast(bvh: BVH, vertices: Floats, normals: Floats) -> tuple[Indices, Floats]:
-            return bvh.intersect_lines(vertices, vertices, normals, _RAY_OFFSET)
-
-        normals = meshes.with_vertices(meshes.vertex_normals.mT).vertices_list()
-        hits = _pad_hits(thread_map(cast, bvhs, meshes.vertices_list(), normals), meshes.vertices)
+        normals = meshes.vertex_normals.mT
+        hits = _cast_rays(queries, meshes, meshes.vertices, normals, meshes.topology.vertex_mask)
         clean_gaps = cls._signed_gaps(hits, clean)
         clean_distances = (clean.vertices - hits.positions(clean)).norm(dim=2)
         reference_gaps = clean_gaps.clamp(-MAX_CONTACT_GAP, MAX_CONTACT_GAP)
@@ -139,12 +127,12 @@ class ContactBarrier:
 Barrier = ThicknessBarrier | ContactBarrier
 
 
-def _pad_hits(hits: Sequence[tuple[Indices, Floats]], like: Tensor) -> BarycentricPoints:
-    """Stack each mesh's ray hits, padded with misses to the (B, N, ...) of `like`."""
-    faces, weights = (
-        pad_and_stack(rows, like, like.shape[1], False) for rows in zip(*hits, strict=True)
-    )
-    return BarycentricPoints(faces, weights.mT.contiguous())
+def _cast_rays(
+    queries: SurfaceQueries, meshes: MeshBatch, points: Tensor, normals: Tensor, mask: Tensor
+) -> BarycentricPoints:
+    """Cast rays both ways along `normals` (B, N, 3). Padding, where `mask` is 0, hits nothing."""
+    hits = queries.intersect_lines(meshes, points, normals, _RAY_OFFSET)
+    return BarycentricPoints(hits.faces, hits.weights * mask[:, None])
 
 
 def _invert_gaps(hits: BarycentricPoints, gaps: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """The distortion loss: differentiable forms of the reported distortion metrics, and their sum."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,9 +8,9 @@ from torch import Tensor
 
 from meshwb.core.attacks.iso.barriers import Barrier, ContactBarrier, ThicknessBarrier
 from meshwb.core.mesh.batch import MeshBatch, gather, weighted_mean
-from meshwb.core.ops.bvh import BVH
 from meshwb.core.ops.chamfer import ClosestPoints
 from meshwb.core.ops.curvature import angle_deficits, dihedral_angles
+from meshwb.core.ops.surface_queries import SurfaceQueries
 
 FREE_SQUEEZE = 0.5
 """A plate or a gap may lose this share of its width with no penalty."""
@@ -46,7 +45,7 @@ class DistortionLoss:
 
     Args:
         clean: The clean meshes, in the unit ball.
-        bvhs: One bounding volume hierarchy for each clean mesh.
+        queries: Finds closest points and contacts on deformations of the clean meshes.
         weights: The weight of each term.
         thickness: The barrier cast on the meshes that the optimisation starts from.
     """
@@ -54,12 +53,12 @@ class DistortionLoss:
     def __init__(
         self,
         clean: MeshBatch,
-        bvhs: Sequence[BVH],
+        queries: SurfaceQueries,
         weights: DistortionWeights,
         thickness: ThicknessBarrier,
     ) -> None:
         self.clean = clean
-        self.bvhs = bvhs
+        self.queries = queries
         self.weights = weights
         self.thickness = thickness
         self.barrier_scale = clean.vertices.new_ones(len(clean))
@@ -71,9 +70,9 @@ class DistortionLoss:
 
     def update_correspondences(self, meshes: MeshBatch) -> None:
         """Find the closest points and the contacts of the deformed `meshes` again."""
-        self._to_clean = ClosestPoints.from_meshes(meshes, self.clean, self.bvhs)
-        self._from_clean = ClosestPoints.from_meshes(self.clean, meshes, self.bvhs)
-        self._contacts = ContactBarrier.from_meshes(meshes, self.clean, self.bvhs)
+        self._to_clean = ClosestPoints.from_meshes(meshes, self.clean, self.queries)
+        self._from_clean = ClosestPoints.from_meshes(self.clean, meshes, self.queries)
+        self._contacts = ContactBarrier.from_meshes(meshes, self.clean, self.queries)
 
     @property
     def barriers(self) -> list[tuple[Barrier, float]]:

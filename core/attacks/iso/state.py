@@ -16,8 +16,7 @@ from meshwb.core.attacks.iso.preconditioner import handle_preconditioner
 from meshwb.core.attacks.task import Task
 from meshwb.core.mesh.batch import MeshBatch
 from meshwb.core.mesh.mesh import Mesh
-from meshwb.core.ops.bvh import BVH
-from meshwb.core.parallel import thread_map
+from meshwb.core.ops.surface_queries import SurfaceQueries
 
 INITIAL_WEIGHT = 0.4
 """The first weight of the adversarial loss, where the distortion loss has 1."""
@@ -122,9 +121,9 @@ class DescentState:
         """Return the state for another round on the rows `kept`. The other arguments are theirs."""
         task = self.task[kept]
         batch = task.to_batch(starts)
-        bvhs = [self.loss.bvhs[row] for row in kept]
-        thickness = ThicknessBarrier.from_meshes(starts, batch, bvhs)
-        loss = DistortionLoss(task.batch, bvhs, self.loss.weights, thickness)
+        queries = self.loss.queries[kept]
+        thickness = ThicknessBarrier.from_meshes(batch, queries)
+        loss = DistortionLoss(task.batch, queries, self.loss.weights, thickness)
         loss.barrier_scale = barrier_scale
         field = self.field[kept]
         return DescentState(
@@ -156,6 +155,6 @@ def make_loss(task: Task, settings: IsoSettings) -> DistortionLoss:
         squeeze=settings.squeeze_weight,
         shift=settings.shift_weight,
     )
-    bvhs = thread_map(BVH.from_mesh, task.meshes)
-    thickness = ThicknessBarrier.from_meshes(task.meshes, clean, bvhs)
-    return DistortionLoss(clean, bvhs, weights, thickness)
+    queries = SurfaceQueries.from_meshes(clean)
+    thickness = ThicknessBarrier.from_meshes(clean, queries)
+    return DistortionLoss(clean, queries, weights, thickness)

@@ -18,8 +18,7 @@ from meshwb.core.attacks.transfer.config import TransferSettings
 from meshwb.core.attacks.types import Proposal
 from meshwb.core.evaluation.goal import Goal
 from meshwb.core.mesh.mesh import Mesh
-from meshwb.core.parallel import thread_map
-from meshwb.core.repair.resolve_intersections import resolve_intersections
+from meshwb.core.repair.resolve_intersections import resolve_batch_intersections
 
 FINAL_RATE = 0.15
 """The last step's learning rate, as a share of the first."""
@@ -68,7 +67,7 @@ def spend_budget(task: Task, shifts: Tensor) -> list[Mesh]:
         filled = task.apply_shifts(task.project.fill(shifts))
         if task.batch.is_cloud:
             return filled
-        meshes = thread_map(resolve_intersections, task.meshes, filled)
+        meshes = resolve_batch_intersections(task.meshes, filled, task.batch)
         is_unchanged = [new is old for new, old in zip(meshes, filled, strict=True)]
         if all(is_unchanged):
             break

@@ -6,27 +6,25 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from meshwb.core.attacks.iso.barriers import ThicknessBarrier
 from meshwb.core.attacks.iso.config import IsoSettings
 from meshwb.core.attacks.iso.handles import HandleField
-from meshwb.core.attacks.iso.loss import DistortionLoss, DistortionWeights
 from meshwb.core.attacks.iso.preconditioner import handle_preconditioner, invert_hessian
+from meshwb.core.attacks.iso.state import make_loss
 from meshwb.core.attacks.task import Task
 from meshwb.core.mesh.batch import EPS, MeshBatch, gather, weighted_mean
-from meshwb.core.ops.bvh import BVH
 from meshwb.core.ops.gauss_newton import shift_hessian
 from meshwb.core.ops.knn import knn_points
-from meshwb.core.parallel import thread_map
 
 UPDATE_EVERY = 2
 """Steps between updates of a mesh's closest points and contacts, which wait for the device."""
 NEIGHBOURS = 6
 """A cloud's deformation is compared between each point and this many of its neighbours."""
-CLOUD_STRAIN_WEIGHT = 0.003
+CLOUD_STRAIN_WEIGHT = 0.009
 CLOUD_SHIFT_WEIGHT = 0.2
 """The weights of the mean squared strain and shift of a cloud, where Chamfer has 1."""
 MIN_SPACING = 0.02
 """Strain between nearer points is measured over this distance."""
+_SMOOTHNESS_WEIGHTS = ("curvature_weight", "stretch_weight", "bend_weight")
 
 
 @dataclass(frozen=True)
@@ -62,17 +60,8 @@ class MeshRegularizer:
 
     def __init__(self, task: Task, field: HandleField, smoothness: float) -> None:
         iso = IsoSettings()
-        weights = DistortionWeights(
-            chamfer=iso.chamfer_weight,
-            curvature=smoothness * iso.curvature_weight,
-            stretch=smoothness * iso.stretch_weight,
-            bend=smoothness * iso.bend_weight,
-            squeeze=iso.squeeze_weight,
-            shift=iso.shift_weight,
-        )
-        bvhs = thread_map(BVH.from_mesh, task.meshes)
-        thickness = ThicknessBarrier.from_meshes(task.meshes, task.batch, bvhs)
-        self._loss = DistortionLoss(task.batch, bvhs, weights, thickness)
+        scaled = {name: smoothness * getattr(iso, name) for name in _SMOOTHNESS_WEIGHTS}
+        self._loss = make_loss(task, iso.model_copy(update=scaled))
         self.preconditioner = handle_preconditioner(self._loss, field)
 
     def __call__(self, shifts: Tensor, step: int) -> Penalties:
