@@ -8,6 +8,7 @@ Where that would be unstable, the deformation is scaled down for the rest.
 import torch
 from torch import Tensor
 
+from meshwb.core.attacks.iso.area_gradient import AreaGradient
 from meshwb.core.attacks.iso.handles import HandleField
 from meshwb.core.attacks.projection import BudgetProjection
 from meshwb.core.attacks.task import Task
@@ -16,8 +17,6 @@ from meshwb.core.attacks.transfer.regularizer import make_regularizer
 from meshwb.core.evaluation.budget import Budget
 from meshwb.core.mesh.batch import EPS, weighted_mean
 
-TANGENTIAL_SHARE = 0.25
-"""The share kept of a mesh's gradient along its surface, where sliding changes no new sample."""
 SIGN_SOFTNESS = 0.3
 """Under a limit on each vertex, handles with over this share of the RMS step move equally far."""
 MAX_OVERSHOOT = 1.5
@@ -36,6 +35,9 @@ class ProjectedAscent:
         self._momentum = settings.momentum
         self.field = HandleField.from_meshes(clean, settings.handles_for(clean.is_cloud))
         self._regularizer = make_regularizer(task, self.field, settings.smoothness)
+        on_points = [each.capabilities.takes_points for each in task.surrogates]
+        samples_by_area = any(on_points) and not clean.is_cloud
+        self._area_gradient = AreaGradient(clean, self.field) if samples_by_area else None
         self._max_chamfer = budget.max_chamfer
         self._typical_shift = task.project.typical_shift[:, None, None]
         others = budget.model_copy(update={"max_chamfer": None, "drop": None, "add": None})
@@ -69,9 +71,14 @@ class ProjectedAscent:
         self.step_handles(self.handle_gradient(gradient), rate)
 
     def handle_gradient(self, gradient: Tensor) -> Tensor:
-        """Turn a `gradient` (B, V, 3) into the one (B, 3, K) to follow at the handles."""
-        if not self._clean.is_cloud:
-            gradient = self._damp_tangential(gradient)
+        """Turn a `gradient` (B, V, 3) into the one (B, 3, K) to follow at the handles.
+
+        A batch of one shape also takes several gradients (n, V, 3).
+        """
+        if self._area_gradient:
+            meshes = self._clean.with_vertices(self._clean.vertices + self.shifts())
+            parts = gradient.split(len(meshes))
+            gradient = gradient + torch.cat([self._area_gradient(meshes, part) for part in parts])
         return self.field.handle_gradient(gradient)
 
     def step_handles(self, gradient: Tensor, rate: float) -> None:
@@ -91,11 +98,6 @@ class ProjectedAscent:
             self.handles = self.handles + self._fit_handles(correction)
         self._regularize()
         self._steps += 1
-
-    def _damp_tangential(self, gradient: Tensor) -> Tensor:
-        normals = self._clean.with_vertices(self._clean.vertices + self.shifts()).vertex_normals.mT
-        along_normals = (gradient * normals).sum(2, keepdim=True) * normals
-        return along_normals.lerp(gradient, TANGENTIAL_SHARE)
 
     def _regularize(self) -> None:
         """Find the barrier's gradient, and descend the distortion loss to the Chamfer limit."""

@@ -12,7 +12,7 @@ from meshwb.core.victims.config import Requirements
 
 STANDARD_BUDGET = Budget(max_chamfer=0.002)
 """What `transfer` and its control spend in a run that sets no budget."""
-MESH_HANDLES = 96
+MESH_HANDLES = 192
 CLOUD_HANDLES = 256
 """A cloud has no faces to crumple, and finer deformations of it transfer better."""
 
@@ -40,7 +40,7 @@ class TransferSettings(Settings):
         f"Unless given: {MESH_HANDLES} for a mesh, and {CLOUD_HANDLES} for a cloud.",
     )
     smoothness: float = Field(
-        default=0.3,
+        default=0.1,
         gt=0,
         description="Weight of stretch, bend and curvature beside Chamfer, where iso has 1.",
     )
