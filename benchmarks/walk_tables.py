@@ -2,6 +2,7 @@
 
     python -m benchmarks.walk_tables shrec_16 default meshcnn-shrec11 pdmeshnet-shrec11
     python -m benchmarks.walk_tables shrec_16 budgets meshcnn-shrec11 --every 4
+    python -m benchmarks.walk_tables shrec_16 default,white_box meshcnn-shrec11 --imitator FILE
 
 The meshes are those of the folder's test split, prepared as they are for an attack.
 """
@@ -32,6 +33,8 @@ from meshwb.models.loading import load_victim
 from meshwb.models.training.mesh_task import read_and_prepare
 
 BUDGETS = 0.15, 0.3, 0.6
+WHITE_BOX_CONFIDENCE = 0.5
+"""In logits. An attack that sees the victim needs hardly any margin."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +52,15 @@ class Attacked:
     def right(self, victim: Victim) -> int:
         return self.answering(victim, [case.label for case in self.cases])
 
+    def distortions(self) -> list[tuple[float, float]]:
+        """Each mesh's L2 and bend."""
+        changes = map(LocalChanges, [case.mesh for case in self.cases], self.meshes)
+        return [(np.linalg.norm(each.shift), np.mean(each.bend**2) ** 0.5) for each in changes]
+
     def medians(self) -> tuple[float, float]:
         """L2 and bend."""
-        changes = list(map(LocalChanges, [case.mesh for case in self.cases], self.meshes))
-        l2 = np.median([np.linalg.norm(change.shift) for change in changes])
-        return float(l2), float(np.median([np.mean(change.bend**2) ** 0.5 for change in changes]))
+        l2, bend = np.median(self.distortions(), axis=0)
+        return float(l2), float(bend)
 
     def __str__(self) -> str:
         tangled = sum(
@@ -71,8 +78,11 @@ class Bench:
     cases: Sequence[Case]
 
     @classmethod
-    def of(cls, data: Path, name: str, every: int = 1, device: str = "cpu") -> "Bench":
-        victim, imitator = (load_victim(find_model(n), device) for n in (name, f"{name}-imitator"))
+    def of(
+        cls, data: Path, name: str, every: int = 1, device: str = "cpu", imitator_name: str = ""
+    ) -> "Bench":
+        names = name, imitator_name or f"{name}-imitator"
+        victim, imitator = (load_victim(find_model(each), device) for each in names)
         entries = [entry for entry in find_meshes(data) if entry.split == "test"]
         cases = [
             Case(
@@ -113,6 +123,15 @@ class Bench:
         ]
         return Attacked(self.cases, meshes, (clock() - start) / len(meshes))
 
+    def control(self, attacked: Attacked) -> Attacked:
+        """Give each mesh a random smooth deformation with the L2 that it has in `attacked`."""
+        runs = [
+            replace(self, cases=[case]).attack("noise", "smooth", l2=float(l2))
+            for case, (l2, _) in zip(self.cases, attacked.distortions(), strict=True)
+        ]
+        seconds = float(np.mean([run.seconds for run in runs]))
+        return Attacked(self.cases, [run.meshes[0] for run in runs], seconds)
+
     def show(self, title: str, attacked: Attacked) -> None:
         right = f"{attacked.right(self.victim)} of {len(self.cases)} right"
         print(f"  {title:<16}{right}; {attacked}", flush=True)
@@ -120,12 +139,17 @@ class Bench:
 
 def default(bench: Bench, victims: dict[str, Victim]) -> None:
     """The default, and what its meshes do to the other victims."""
-    bench.show("clean", bench.attack("noise", l2=0.0))
+    bench.show("clean", Attacked(bench.cases, [case.mesh for case in bench.cases], 0.0))
     bench.show("walk", attacked := bench.attack())
-    bench.show("equal noise", bench.attack("noise", l2=attacked.medians()[0]))
+    bench.show("smooth noise", bench.control(attacked))
     for name, victim in victims.items():
         if victim.classes == bench.victim.classes:
             print(f"  {attacked.right(victim)} right by {name}", flush=True)
+
+
+def white_box(bench: Bench, victims: dict[str, Victim]) -> None:
+    """The least L2 that our attacks reach with the victim's own gradients."""
+    bench.show("white box", bench.attack("gradient", "paper", confidence=WHITE_BOX_CONFIDENCE))
 
 
 def budgets(bench: Bench, victims: dict[str, Victim]) -> None:
@@ -148,7 +172,7 @@ def targets(bench: Bench, victims: dict[str, Victim]) -> None:
     print(f"  {reached} of {len(cases)} reach their targets; {attacked}", flush=True)
 
 
-TABLES = {table.__name__: table for table in (default, budgets, queries, targets)}
+TABLES = {table.__name__: table for table in (default, white_box, budgets, queries, targets)}
 
 
 def main() -> None:
@@ -158,12 +182,13 @@ def main() -> None:
     parser.add_argument("victims", nargs="+")
     parser.add_argument("--every", type=int, default=1, help="take one mesh in so many")
     parser.add_argument("--also", nargs="*", default=[], help="more victims to judge with")
+    parser.add_argument("--imitator", default="", help="in place of the victim's shipped one")
     args = parser.parse_args()
     torch.set_num_threads(1)
     judges = {name: load_victim(find_model(name)) for name in (*args.victims, *args.also)}
     for name in args.victims:
         print(name, flush=True)
-        bench = Bench.of(args.data, name, args.every)
+        bench = Bench.of(args.data, name, args.every, imitator_name=args.imitator)
         others = {other: victim for other, victim in judges.items() if other != name}
         for table in args.tables.split(","):
             TABLES[table](bench, others)

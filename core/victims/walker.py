@@ -20,6 +20,11 @@ class Walker(Protocol):
     """The logit margin on this surrogate at which the victim is nearly always fooled too."""
 
     @property
+    def reads_positions(self) -> bool:
+        """Whether it reads where the vertices are, so that only a large deformation fools it."""
+        ...
+
+    @property
     def reach(self) -> float:
         """The default limit on the RMS vertex shift, for an attack through this surrogate."""
         ...

@@ -55,9 +55,14 @@ class WalkNetwork(MeshNetwork):
         self.options = read_options(card, WalkOptions)
 
     @property
+    def reads_positions(self) -> bool:
+        """Whether its features include the vertices' coordinates. See `Walker`."""
+        return self.options.features in ("xyz", "upright")
+
+    @property
     def reach(self) -> float:
         """The typical shift that fools it, which is larger if it reads positions. See `Walker`."""
-        return DEFAULT_RMS_SHIFT * (2 if self.options.features in ("xyz", "upright") else 1)
+        return DEFAULT_RMS_SHIFT * (2 if self.reads_positions else 1)
 
     def forward(self, meshes: MeshBatch, streams: BatchedRNG, draws: int = 1) -> Tensor:
         """Sample random walks, and return their logits (B, draws, C)."""

@@ -28,6 +28,7 @@ class Spread:
     """Imitates `longest_axis` by how far a walk's vertices spread along each axis."""
 
     draws, reach, confidence = 1, 0.06, 6.0
+    reads_positions = False
 
     def __init__(self, bias=(0, 0, 0)):
         self.bias = bias

@@ -1,9 +1,11 @@
 """The default `walk`: a transfer attack through a surrogate that reads random walks.
 
-It runs `descent` on the surrogate, with many fresh walks in each step. The victim is not queried
-unless `queries` allows it. The queries are then spread evenly over the steps, and all are spent.
-Their answers correct the surrogate's scores, so that the perturbation's size and class follow the
-victim's real margin. The least distorted mesh that was seen to fool the victim is kept.
+It runs `descent` on the surrogate, with many fresh walks in each step, and then `relaxation`.
+
+The victim is not queried unless `queries` allows it. The queries are then spread evenly over the
+steps, and all are spent. Their answers correct the surrogate's scores, so that the perturbation's
+size and class follow the victim's real margin. The least distorted mesh that was seen to fool the
+victim is kept.
 """
 
 import math
@@ -14,9 +16,10 @@ from torch import Tensor
 
 from meshwb.core.attacks.task import Task
 from meshwb.core.attacks.types import Proposal
-from meshwb.core.attacks.walk.config import WalkSettings
+from meshwb.core.attacks.walk.config import RELAXATION_ROUNDS, WalkSettings
 from meshwb.core.attacks.walk.descent import L2Descent, LogitsFn
 from meshwb.core.attacks.walk.heatmaps import WalkRecorder
+from meshwb.core.attacks.walk.relaxation import relax
 from meshwb.core.mesh.batch import MeshBatch
 from meshwb.core.mesh.mesh import Mesh
 from meshwb.core.rng import BatchedRNG
@@ -41,6 +44,9 @@ def attack(task: Task, settings: WalkSettings) -> list[Proposal]:
     confidence = walker.confidence if settings.confidence is None else settings.confidence
     if settings.queries > 1:  # Until the first answer, the surrogate's margin proves nothing.
         confidence = math.inf
+    rounds = settings.relaxation_rounds
+    if rounds is None:
+        rounds = RELAXATION_ROUNDS if walker.reads_positions else 0
 
     def surrogate_logits(meshes: MeshBatch, streams: BatchedRNG) -> Tensor:
         return walker.read(meshes, walker.walk(meshes, streams, 1))
@@ -53,16 +59,21 @@ def attack(task: Task, settings: WalkSettings) -> list[Proposal]:
     descent.select_target_class(surrogate_logits)
     if not settings.queries:
         meshes = descent.run(corrected_logits, confidence, is_surrogate=True)
+        margin = descent.wanted_margin(confidence, is_surrogate=True)
+        meshes = relax(descent, meshes, corrected_logits, margin, rounds)
         return recorder.to_proposals(meshes, descent.gradient_sum)
     for step in range(1, settings.steps + 1):
         spent = task.queries(0)
-        if spent:
-            descent.step(corrected_logits, 2 * SAFE_MARGIN)
-        else:
-            descent.step(corrected_logits, confidence, is_surrogate=True)
+        wanted = 2 * SAFE_MARGIN if spent else confidence
+        descent.step(corrected_logits, wanted, is_surrogate=not spent)
         if due := task.affordable_queries(settings.queries * step // settings.steps - spent):
+            meshes = unrelaxed = descent.current_meshes()
+            if step == settings.steps:
+                margin = descent.wanted_margin(wanted, is_surrogate=not spent)
+                meshes = relax(descent, unrelaxed, corrected_logits, margin, rounds)
+            is_relaxed = [new is not old for new, old in zip(meshes, unrelaxed, strict=True)]
             with suppress(QueryLimitError):  # No calls were left to repeat one that failed.
-                feedback.query(descent.current_meshes(), corrected_logits, due)
+                feedback.query(meshes, is_relaxed, corrected_logits, due)
     meshes = feedback.best_meshes if feedback.has_answers else descent.current_meshes()
     return recorder.to_proposals(meshes, descent.gradient_sum)
 
@@ -77,10 +88,12 @@ class _QueryFeedback:
         """(B, 1, C) the victim's scores less the surrogate's, at the latest query."""
         self.has_answers = False
         self.best_meshes = list(task.meshes)
-        self._best_ranks = [(-math.inf, 0.0)] * len(task.meshes)
+        self._best_ranks = [(-math.inf, False, 0.0)] * len(task.meshes)
 
     @torch.no_grad()
-    def query(self, meshes: list[Mesh], corrected_logits: LogitsFn, draws: int) -> None:
+    def query(
+        self, meshes: list[Mesh], is_relaxed: list[bool], corrected_logits: LogitsFn, draws: int
+    ) -> None:
         """Query the victim on `draws` draws of each mesh, and average its log probabilities."""
         task = self._task
         batch = task.to_batch(meshes)
@@ -95,8 +108,9 @@ class _QueryFeedback:
         shifts = (batch.vertices - task.batch.vertices) * batch.topology.vertex_mask[..., None]
         norms = shifts.flatten(1).norm(dim=1).tolist()
         for row, (margin, norm) in enumerate(zip(margins, norms, strict=True)):
-            # Among safe margins the smallest perturbation wins, and among failures the largest.
-            rank = (margin, -norm) if margin > 0 else (0, norm)
+            # Among safe margins a relaxed mesh wins, and then the smallest perturbation. Among
+            # failures the largest wins.
+            rank = (margin, is_relaxed[row], -norm) if margin > 0 else (0, False, norm)
             if rank > self._best_ranks[row]:
                 self._best_ranks[row] = rank
                 self.best_meshes[row] = meshes[row]

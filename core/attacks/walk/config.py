@@ -12,6 +12,8 @@ from meshwb.core.victims.config import NEEDS_GRADIENTS, NEEDS_SCORES
 
 DEFAULT_RMS_SHIFT = 0.09
 """The default budget, as an RMS shift of the vertices in the unit ball."""
+RELAXATION_ROUNDS = 6
+"""The default for an imitator that reads positions. Any other is fooled by the creases."""
 
 
 class DescentSettings(Settings):
@@ -51,6 +53,13 @@ class WalkSettings(DescentSettings):
         ge=0,
         description="Logit margin to reach on the imitator (the surrogate). It grows with the "
         "perturbation. By default, the value in the imitator's card.",
+    )
+    relaxation_rounds: int | None = Field(
+        default=None,
+        ge=0,
+        le=1000,
+        description="Final rounds that remove creases, and add some L2. By default, "
+        f"{RELAXATION_ROUNDS} if the imitator reads positions, and 0 if it is rotation-invariant.",
     )
     queries: Annotated[int, BASIC] = Field(
         default=0,

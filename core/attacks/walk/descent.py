@@ -3,7 +3,8 @@
 The perturbation's direction and size are optimised separately:
 
 - With no target, the runner-up is seldom the easiest class to reach. Successive halving picks one:
-  several classes are attacked for a few steps, and the worse half is dropped after each.
+  the classes that are nearest to first order are attacked for a few steps, and the worse half is
+  dropped after each.
 - The direction is a moving average of gradients, each taken at a randomly perturbed mesh. The
   average drops what is peculiar to one network at one point, so the result transfers better.
   A Sobolev preconditioner makes it smooth.
@@ -16,7 +17,7 @@ The perturbation's direction and size are optimised separately:
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -38,6 +39,8 @@ LogitsFn = Callable[[MeshBatch, BatchedRNG], Tensor]
 MOMENTUM = 0.85
 SELECTION_MOMENTUM = 0.7
 """The momentum while the target class is being selected."""
+FIRST_REDUCTION = 4
+"""One in this many classes passes the first stage of the selection, and at least two do."""
 NOISE_SHARE = 0.3
 """The norm of the noise under each gradient, as a share of the perturbation's norm."""
 TEMPERATURE = 0.7
@@ -59,6 +62,22 @@ PROJECT_EVERY = 2
 REPORT_EVERY = 5
 
 
+@dataclass(frozen=True)
+class MarginGradient:
+    """A network's logits at one perturbation, and the gradient of its margin there."""
+
+    logits: Tensor
+    """(B, draws, C)"""
+    margin: Tensor
+    """(B,) the goal's margin, averaged over the draws."""
+    norm: Tensor
+    """(B,) the gradient's norm under the preconditioner, in which one sliver cannot dominate."""
+    gradient: Tensor
+    """(B, V, 3) the gradient divided by `norm`."""
+    direction: Tensor
+    """(B, V, 3) the preconditioned `gradient`. Their inner product is 1."""
+
+
 class L2Descent:
     """Optimises a smooth perturbation of each of the task's meshes, within the task's budget.
 
@@ -70,7 +89,7 @@ class L2Descent:
     """
 
     def __init__(self, task: Task, settings: DescentSettings) -> None:
-        self._task = task
+        self.task = task
         self._settings = settings
         vertices = task.batch.vertices
         rms_budgets = task.project.typical_shift
@@ -87,7 +106,7 @@ class L2Descent:
 
     def select_target_class(self, logits_fn: LogitsFn) -> None:
         """Point each untargeted mesh at its easiest class, found by successive halving."""
-        task = self._task
+        task = self.task
         goal = task.goal
         streams = task.streams.spawn(1)
         count = min(self._settings.rivals, len(task.victim.classes) - 1)
@@ -98,51 +117,53 @@ class L2Descent:
         candidates = scores.topk(count).indices.T
         rows = torch.arange(len(scores), device=scores.device)
         directions = self._direction.new_zeros(count, *self._direction.shape)
-        for stage in range(1 + (count - 1).bit_length()):
+        for stage, survivors in enumerate(_count_survivors(count)):
             shared = streams.spawn(1)  # Each candidate gets a copy, and so the same draws.
-            margins = []
+            ranks = []
             for candidate, direction in zip(candidates, directions, strict=True):
                 ignored = goal.wanted.scatter(1, candidate[:, None], False)
                 shifts = self._scale_to_share(direction)
-                logits, _, smoothed = self._gradient(logits_fn, replace(shared), shifts, ignored)
-                direction.mul_(SELECTION_MOMENTUM).add_(smoothed)
-                margins.append(goal.margins(logits).mean(1).nan_to_num(-torch.inf))
-            if stage > 0:
-                kept = torch.stack(margins).topk(math.ceil(len(margins) / 2), dim=0).indices
-                candidates = candidates[kept, rows]
-                directions = directions[kept, rows]
+                current = self.differentiate(logits_fn, replace(shared), shifts, ignored)
+                direction.mul_(SELECTION_MOMENTUM).add_(current.direction)
+                # At the clean mesh, that ratio is minus the distance to the class, to first order.
+                ranks.append(current.margin / current.norm if stage == 0 else current.margin)
+            kept = torch.stack(ranks).nan_to_num(-torch.inf).topk(survivors, dim=0).indices
+            candidates = candidates[kept, rows]
+            directions = directions[kept, rows]
         is_untargeted = goal.wanted.sum(1) > 1
         self._direction = directions[0] * is_untargeted[:, None, None]
         self.shifts = self._scale_to_share(self._direction)
 
     def step(self, logits_fn: LogitsFn, confidence: float, is_surrogate: bool = False) -> None:
-        """Update the direction, and adjust the norm towards a margin of `confidence` logits.
-
-        A surrogate errs more on a larger perturbation, so `is_surrogate` raises that margin.
-        """
-        task = self._task
+        """Update the direction, and adjust the norm towards the `wanted_margin`."""
+        task = self.task
         steps = self._settings.steps
         self._step += 1
-        noisy = self.shifts + NOISE_SHARE * _norms(self.shifts) * self._draw_noise()
-        logits, gradient, smoothed = self._gradient(logits_fn, task.streams, noisy)
-        self._direction = MOMENTUM * self._direction + smoothed
-        self.gradient_sum += gradient
+        noisy = self.shifts + NOISE_SHARE * l2_norms(self.shifts) * self._draw_noise()
+        current = self.differentiate(logits_fn, task.streams, noisy)
+        self._direction = MOMENTUM * self._direction + current.direction
+        self.gradient_sum += current.gradient
 
-        margins = task.goal.margins(logits)
         gain = INITIAL_GAIN * (FINAL_GAIN / INITIAL_GAIN) ** (self._step / steps)
         gain *= max(1, MIN_STEPS / steps)
-        penalty = SURROGATE_PENALTY if is_surrogate else 0.0
-        wanted = confidence + penalty * (self._budget_share / TRUSTED_BUDGET_SHARE - 1).relu()
-        shortfall = ((wanted - margins.mean(1)) / 2).clamp(-1, 1).nan_to_num(0)
+        wanted = self.wanted_margin(confidence, is_surrogate)
+        shortfall = ((wanted - current.margin) / 2).clamp(-1, 1).nan_to_num(0)
         self._budget_share = (self._budget_share * (gain * shortfall).exp()).clamp_max(1)
         self.shifts = self._scale_to_share(self._direction)
         if self._step % REPORT_EVERY == 0 or self._step == steps:
-            self._report(logits, margins)
+            self._report(current.logits)
+
+    def wanted_margin(self, confidence: float, is_surrogate: bool) -> Tensor:
+        """Return the margin (B,) to aim for, in logits.
+
+        It is `confidence`, or more for a surrogate, which errs more on a larger perturbation.
+        """
+        penalty = SURROGATE_PENALTY if is_surrogate else 0.0
+        return confidence + penalty * (self._budget_share / TRUSTED_BUDGET_SHARE - 1).relu()
 
     def run(self, logits_fn: LogitsFn, confidence: float, is_surrogate: bool = False) -> list[Mesh]:
         """Take all the steps, and return the best version of each mesh."""
-        task = self._task
-        clean = task.batch
+        task = self.task
         best_meshes = list(task.meshes)
         best_margins = [-math.inf] * len(best_meshes)
         for steps_left in reversed(range(self._settings.steps)):
@@ -153,8 +174,8 @@ class L2Descent:
             batch = task.to_batch(meshes)
             with torch.no_grad():
                 logits = logits_fn(batch, task.streams)
-            self.shifts = (batch.vertices - clean.vertices) * clean.topology.vertex_mask[..., None]
-            self._direction = self.shifts * _norms(self._direction) / _norms(self.shifts)
+            self.shifts = self.shifts_to(batch)
+            self._direction = self.shifts * l2_norms(self._direction) / l2_norms(self.shifts)
             margins = require_no_nan(task.goal.margins(logits).mean(1))
             for row, margin in enumerate(margins.clamp(0, confidence / 2).tolist()):
                 if margin >= best_margins[row]:
@@ -163,37 +184,44 @@ class L2Descent:
         return best_meshes
 
     def current_meshes(self) -> list[Mesh]:
-        """Return the current meshes, within their budgets and with no new self-intersection."""
-        deformed = self._task.apply_shifts(self.shifts)
-        return list(map(partial(shrink_to_budget, self._task.budget), self._task.meshes, deformed))
+        """Return the meshes that would be saved now."""
+        return self.to_meshes(self.shifts)
 
-    def _gradient(
+    def to_meshes(self, shifts: Tensor) -> list[Mesh]:
+        """Apply `shifts` (B, V, 3), within the budget and with no new self-intersection."""
+        deformed = self.task.apply_shifts(shifts)
+        return list(map(partial(shrink_to_budget, self.task.budget), self.task.meshes, deformed))
+
+    def shifts_to(self, deformed: MeshBatch) -> Tensor:
+        """Return the shifts (B, V, 3) from the clean meshes to `deformed`."""
+        clean = self.task.batch
+        return (deformed.vertices - clean.vertices) * clean.topology.vertex_mask[..., None]
+
+    def differentiate(
         self,
         logits_fn: LogitsFn,
         streams: BatchedRNG,
         shifts: Tensor,
         ignored: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Differentiate the smooth margin at `shifts`, without the classes `ignored` (B, C).
-
-        Returns the logits, the normalised gradient (B, V, 3), and its preconditioned form.
-        """
-        clean = self._task.batch
-        shifts = shifts.requires_grad_()
+    ) -> MarginGradient:
+        """Differentiate the smooth margin at `shifts`, without the classes `ignored` (B, C)."""
+        clean = self.task.batch
+        shifts = shifts.detach().requires_grad_()
         logits = logits_fn(clean.with_vertices(clean.vertices + shifts), streams)
         if ignored is not None:
             logits = logits.masked_fill(ignored[:, None], -torch.inf)
-        (gradient,) = torch.autograd.grad(_smooth_margin(self._task.goal, logits).sum(), shifts)
+        (gradient,) = torch.autograd.grad(_smooth_margin(self.task.goal, logits).sum(), shifts)
         gradient = gradient.nan_to_num(0, 0, 0)
-        # The norm is the preconditioner's, in which one sliver's gradient cannot dominate.
         smoothed = self._preconditioner.solve(gradient)
-        inverse_norm = ((gradient * smoothed).sum((1, 2), keepdim=True) + EPS).rsqrt()
-        return logits.detach(), inverse_norm * gradient, inverse_norm * smoothed
+        norm = ((gradient * smoothed).sum((1, 2), keepdim=True) + EPS).sqrt()
+        logits = logits.detach()
+        margin = self.task.goal.margins(logits).mean(1)
+        return MarginGradient(logits, margin, norm.flatten(), gradient / norm, smoothed / norm)
 
     def _scale_to_share(self, direction: Tensor) -> Tensor:
         """Scale `direction` (B, V, 3) to each mesh's current share of its budget."""
-        project = self._task.project
-        shifts = self._full_norms[:, None, None] * direction / _norms(direction)
+        project = self.task.project
+        shifts = self._full_norms[:, None, None] * direction / l2_norms(direction)
         return self._budget_share[:, None, None] * project.fill(project.clip(shifts))
 
     def _draw_noise(self) -> Tensor:
@@ -201,19 +229,28 @@ class L2Descent:
 
         It comes from a stream of its own, so that the batch's padding changes no later draw.
         """
-        noise = self._task.streams.spawn(1).normal(*self.shifts.shape[1:])
+        noise = self.task.streams.spawn(1).normal(*self.shifts.shape[1:])
         noise = self._preconditioner.solve(noise.to(self.shifts))
-        return noise / _norms(noise)
+        return noise / l2_norms(noise)
 
-    def _report(self, logits: Tensor, margins: Tensor) -> None:
+    def _report(self, logits: Tensor) -> None:
+        margins = self.task.goal.margins(logits)
         curves = {
-            "loss": -_smooth_margin(self._task.goal, logits),
+            "loss": -_smooth_margin(self.task.goal, logits),
             "success": (margins > 0).to(margins).mean(1),
             "margin": margins.mean(1),
-            "curvature": self._task.curvature_change(self.shifts),
+            "curvature": self.task.curvature_change(self.shifts),
             "l2": self.shifts.flatten(1).norm(dim=1),
         }
-        self._task.report(self._step, self._settings.steps, curves, self.shifts)
+        self.task.report(self._step, self._settings.steps, curves, self.shifts)
+
+
+def _count_survivors(candidates: int) -> list[int]:
+    """Return how many of the `candidates` are left after each stage of the selection."""
+    counts = [max(math.ceil(candidates / FIRST_REDUCTION), 2)]
+    while counts[-1] > 1:
+        counts.append(math.ceil(counts[-1] / 2))
+    return counts
 
 
 def _smoothness_weights(settings: DescentSettings, rms_budget: float) -> SobolevWeights:
@@ -231,6 +268,6 @@ def _smooth_margin(goal: Goal, logits: Tensor) -> Tensor:
     return TEMPERATURE * goal.log_odds(logits / TEMPERATURE).mean(1)
 
 
-def _norms(shifts: Tensor) -> Tensor:
+def l2_norms(shifts: Tensor) -> Tensor:
     """Return the L2 norm (B, 1, 1) of each mesh's `shifts` (B, V, 3)."""
     return (shifts.square().sum((1, 2), keepdim=True) + EPS).sqrt()
