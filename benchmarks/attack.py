@@ -60,6 +60,21 @@ def attack_all(victim: Victim, cases: Sequence[Case], preset: str = "default") -
     ]
 
 
+def load_plain_network(device: torch.device) -> PlainPointNet:
+    network = PlainPointNet().eval().requires_grad_(False)
+    network.load_state_dict(load_file(WEIGHTS))
+    return network.to(device)
+
+
+def time_published(cases: Sequence[Case], device: torch.device) -> tuple[float, list[Mesh]]:
+    """Run the published recipe on plain layers, and return its seconds a mesh and its meshes."""
+    network = load_plain_network(device)
+    torch.manual_seed(0)
+    start = time.perf_counter()
+    meshes = [c.mesh.with_vertices(plain.attack(network, c.mesh, c.target, device)) for c in cases]
+    return (time.perf_counter() - start) / len(cases), meshes
+
+
 def quality(verdicts: Sequence[Verdict]) -> str:
     return (
         f"success {statistics.fmean(v.success for v in verdicts):.1%}, "
@@ -96,20 +111,13 @@ def main() -> None:
     print(f"default    {ours:8.3f} s a mesh; {quality(verdicts)}")
     print(f"           {whole:8.1f} s to attack and judge all; peak memory {memory:.2f} GB")
 
-    network = PlainPointNet().eval().requires_grad_(False)
-    network.load_state_dict(load_file(WEIGHTS))
-    network.to(args.device)
+    network = load_plain_network(args.device)
     least = least_seconds(lambda: network(torch.rand(1, 1024, 3, device=args.device)), args.device)
     least *= sum(points) / 1024 / len(cases)
     print(f"           {ours / least:8.1f} times its forward products at the matrix-product limit")
 
     if few := cases[: args.plain_meshes]:
-        torch.manual_seed(0)
-        start = time.perf_counter()
-        meshes = [
-            c.mesh.with_vertices(plain.attack(network, c.mesh, c.target, args.device)) for c in few
-        ]
-        theirs = (time.perf_counter() - start) / len(few)
+        theirs, meshes = time_published(few, args.device)
         print(f"published  {theirs:8.3f} s a mesh; {quality(judge(victim, few, meshes))}")
         print(f"the default takes {theirs / ours:.0f} times less time")
 

@@ -11,7 +11,7 @@ from meshwb.core.usage import Usage, get_usage
 
 AUDIT = "audit"
 """What threat models and tables show in place of an attack's name."""
-VERSION = 2
+VERSION = 3
 """Raise this whenever a change to the cascade, or to one of its attacks, can change a figure."""
 SURROGATES = (
     "dgcnn-modelnet40",

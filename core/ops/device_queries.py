@@ -54,16 +54,18 @@ def _find_nearest(candidates: Iterable[Pairs], test: PairTest, points: Tensor) -
     count, size, _ = points.shape
     nearest = points.new_full((count * size,), torch.inf, dtype=torch.float64)
     faces = torch.zeros_like(nearest, dtype=torch.long)
+    weights = points.new_zeros(count * size + 1, 3)  # The pairs that lose write to the last row.
     for pairs in candidates:
-        keys = pairs.rows * size + pairs.queries
-        distances, _ = test(pairs)
+        keys = torch.add(pairs.queries, pairs.rows, alpha=size)
+        distances, coordinates = test(pairs)
         nearest.scatter_reduce_(0, keys, distances, "amin")
         # A query's faces come in rising order, so a later winner replaces an earlier one.
-        faces.scatter_reduce_(0, keys, pairs.faces * (distances == nearest[keys]), "amax")
-    keys = torch.arange(count * size, device=points.device)
-    _, weights = test(Pairs(keys // size, keys % size, faces))
-    weights = torch.where(nearest.isfinite()[:, None], weights, 0).to(points.dtype)
-    return BarycentricPoints(faces.view(count, size), weights.view(count, size, 3).mT.contiguous())
+        is_nearest = (distances == nearest[keys]) & (distances < torch.inf)
+        faces.scatter_reduce_(0, keys, pairs.faces * is_nearest, "amax")
+        loses = ~is_nearest | (pairs.faces != faces[keys])
+        weights[keys.masked_fill(loses, -1)] = coordinates.to(weights)
+    weights = weights[:-1].view(count, size, 3).mT.contiguous()
+    return BarycentricPoints(faces.view(count, size), weights)
 
 
 def _to_face_frames(surface: MeshBatch, points: Tensor, pairs: Pairs) -> tuple[Tensor, ...]:

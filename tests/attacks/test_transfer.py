@@ -189,6 +189,23 @@ def test_the_ascent_stays_near_the_chamfer_limit_between_close_surfaces():
     assert 0.5 < max(usages) < 1.3
 
 
+def test_the_ascent_does_not_follow_a_gradient_that_only_slides_points():
+    task = Task.from_cases(refusing(), [replace(EGG, mesh=sphere(3))], budget=Budget(l2=1))
+    points = task.batch.vertices
+    outward = points[..., 2:] * points
+    sliding = points.new_tensor([0, 0, 1]) - outward
+    plain = ProjectedAscent(task, TransferSettings())
+    on_points = ProjectedAscent(replace(task, surrogates=[spread()]), TransferSettings())
+
+    def gain(ascent, gradient):
+        """How much the followed gradient rewards a deformation in its own direction."""
+        handles = torch.linalg.lstsq(ascent.field.weights, gradient).solution.mT
+        return float((ascent.handle_gradient(gradient) * handles).sum())
+
+    assert abs(gain(on_points, sliding)) < 0.1 * gain(plain, sliding)
+    assert gain(on_points, outward) == pytest.approx(gain(plain, outward), rel=0.1)
+
+
 def test_a_cloud_does_not_depend_on_its_batch():
     small = replace(CLOUD, mesh=Mesh.from_points(EGG.mesh.vertices), seed=2)
     few = {"steps": 3, "handles": 24}

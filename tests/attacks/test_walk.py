@@ -205,3 +205,5 @@ def test_a_shipped_imitator_fools_its_victim_on_a_sample(name):
     assert not verdict_on(case, Proposal(case.mesh), victim).fooled
     verdict = verdict_on(case, proposal, victim)
     assert verdict.fooled and not verdict.distortion.crossings
+    (creased,) = attacked(case, victim=victim, surrogate=surrogate, relaxation_rounds=0)
+    assert verdict.distortion.bend < 0.75 * verdict_on(case, creased, victim).distortion.bend

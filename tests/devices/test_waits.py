@@ -13,23 +13,36 @@ STEPS = 5
 """Both attacks report once in so many steps, and `iso` finds its closest points again."""
 
 
+class EnoughStepsError(Exception):
+    """Ends an attack at a report, before the work that follows its steps."""
+
+
 def attack(name, device, steps, robust=None):
-    """The default recipe with a listener, as the queue runs it, ready to be called."""
+    """The first `steps` of the default recipe with a listener, as the queue runs it."""
     recipe, victim, surrogates = ATTACKS[name].presets["default"], "pointnet-modelnet40", []
-    changes = {"steps": steps, "rounds": 1, "handles": 12, "safety": 1000}
+    changes = {"steps": 2 * STEPS, "rounds": 1, "handles": 12, "safety": 1000}
     if name == "walk":
-        victim, changes = "meshcnn-shrec11", {"steps": steps, "rivals": 2}
+        victim, changes = "meshcnn-shrec11", {"steps": 2 * STEPS, "rivals": 2}
         surrogates = [shipped(f"{victim}-imitator", device)]
     settings, victim = recipe.defaults.model_copy(update=changes), shipped(victim, device)
-    return lambda: run_attack(recipe, settings, victim, CASES, lambda _: None, surrogates, robust)
+
+    def listen(progress):
+        if progress.step == steps:
+            raise EnoughStepsError
+
+    def run():
+        with pytest.raises(EnoughStepsError):
+            run_attack(recipe, settings, victim, CASES, listen, surrogates, robust)
+
+    return run
 
 
 @off_the_cpu
 @pytest.mark.parametrize(
     ("name", "robust", "expected"),
     [
-        ("iso", None, 3),  # For the vertices and their normals, and for the report.
-        ("iso", RobustSettings(method="maxot-random"), 3),
+        ("iso", None, 4),  # For the number of pairs in three surface queries, and for the report.
+        ("iso", RobustSettings(method="maxot-random"), 4),
         ("walk", None, 5 * STEPS),  # For walks, sparse solves, untangling and the report.
     ],
 )
@@ -39,7 +52,7 @@ def test_the_waits_in_five_steps(name, robust, expected, device):
 
 
 @pytest.mark.parametrize("device", ["standin:0"], indirect=True)
-@pytest.mark.parametrize(("name", "most"), [("iso", 780), ("walk", 1400)])
+@pytest.mark.parametrize(("name", "most"), [("iso", 770), ("walk", 1400)])
 def test_the_kernels_in_a_step(name, most, device):
     from tests.devices.stand_in import launches
 

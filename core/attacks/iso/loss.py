@@ -1,13 +1,13 @@
 """The distortion loss: differentiable forms of the reported distortion metrics, and their sum."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, fields
 
 import torch
 from torch import Tensor
 
 from meshwb.core.attacks.iso.barriers import Barrier, ContactBarrier, ThicknessBarrier
-from meshwb.core.mesh.batch import MeshBatch, gather, weighted_mean
+from meshwb.core.mesh.batch import EPS, MeshBatch, gather, weighted_mean
 from meshwb.core.ops.chamfer import ClosestPoints
 from meshwb.core.ops.curvature import angle_deficits, dihedral_angles
 from meshwb.core.ops.surface_queries import SurfaceQueries
@@ -67,6 +67,12 @@ class DistortionLoss:
         """(B, H) the weight of each dihedral angle in the bend term."""
         self._clean_deficits = angle_deficits(clean)
         self._clean_dihedrals = dihedral_angles(clean)
+        topology = clean.topology
+        self._vertex_shares = _to_shares(topology.vertex_mask)
+        self._face_shares = _to_shares(topology.face_mask)
+        self._side_shares = _to_shares(topology.side_share)
+        self._hinge_shares = _to_shares(self.hinge_weights)
+        self._term_weights = clean.vertices.new_tensor(astuple(weights))
 
     def update_correspondences(self, meshes: MeshBatch) -> None:
         """Find the closest points and the contacts of the deformed `meshes` again."""
@@ -82,30 +88,27 @@ class DistortionLoss:
     def terms(self, meshes: MeshBatch) -> dict[str, Tensor]:
         """Return the unweighted terms (B,), under the names of `DistortionWeights`."""
         clean = self.clean
-        topology = clean.topology
-        bend = self._bend(meshes)
         thickness = excess_squeeze(self.thickness, meshes).relu()
         contacts = excess_squeeze(self._contacts, meshes).relu()
-        squeeze = _mean_square(thickness, topology.face_mask)
-        squeeze = squeeze + CONTACT_WEIGHT * _mean_square(contacts, topology.vertex_mask)
-        squared_shift = (meshes.vertices - clean.vertices).square().sum(2)
+        squeeze = _mean_square(thickness, self._face_shares)
+        squeeze = squeeze.add(_mean_square(contacts, self._vertex_shares), alpha=CONTACT_WEIGHT)
         stretch = meshes.side_lengths / clean.side_lengths - 1
         chamfer = self._to_clean.mean_squared_distance(meshes, clean)
         chamfer = chamfer + self._from_clean.mean_squared_distance(clean, meshes)
         curvature = angle_deficits(meshes) - self._clean_deficits
         return {
             "chamfer": chamfer,
-            "curvature": _mean_square(curvature, topology.vertex_mask),
-            "stretch": _mean_square(stretch, topology.side_share),
-            "bend": _mean_square(bend, self.hinge_weights),
+            "curvature": _mean_square(curvature, self._vertex_shares),
+            "stretch": _mean_square(stretch, self._side_shares),
+            "bend": _mean_square(self._bend(meshes), self._hinge_shares),
             "squeeze": self.barrier_scale * squeeze,
-            "shift": weighted_mean(squared_shift, topology.vertex_mask),
+            "shift": _mean_square(meshes.vertices - clean.vertices, self._vertex_shares[..., None]),
         }
 
     def total(self, terms: dict[str, Tensor]) -> Tensor:
         """Return the weighted sum (B,) of `terms`."""
-        weighted = [getattr(self.weights, name) * term for name, term in terms.items()]
-        return torch.stack(weighted).sum(0)
+        ordered = [terms[field.name] for field in fields(self.weights)]
+        return (torch.stack(ordered, dim=1) * self._term_weights).sum(1)
 
     @torch.no_grad()
     def metrics(self, meshes: MeshBatch, terms: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -114,7 +117,9 @@ class DistortionLoss:
             "chamfer": terms["chamfer"],
             "curvature": terms["curvature"],
             "stretch": terms["stretch"].sqrt(),
-            "bend": _mean_square(self._bend(meshes), self.clean.topology.hinge_mask).sqrt(),
+            "bend": weighted_mean(
+                self._bend(meshes).square(), self.clean.topology.hinge_mask
+            ).sqrt(),
             "squeeze": terms["squeeze"],
             "rms_shift": terms["shift"].sqrt(),
         }
@@ -136,5 +141,10 @@ def _discount_slivers(clean: MeshBatch) -> Tensor:
     return gather(face_weights, clean.topology.hinge_faces)[:, 0].amin(1)
 
 
-def _mean_square(residuals: Tensor, weights: Tensor) -> Tensor:
-    return weighted_mean(residuals.square(), weights)
+def _to_shares(weights: Tensor) -> Tensor:
+    """Scale each row of `weights` (B, ...) to a sum of 1, so that a mean takes fewer kernels."""
+    return weights / weights.sum(tuple(range(1, weights.ndim)), keepdim=True).clamp_min(EPS)
+
+
+def _mean_square(residuals: Tensor, shares: Tensor) -> Tensor:
+    return (residuals.square() * shares).flatten(1).sum(1)
