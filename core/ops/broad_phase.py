@@ -13,10 +13,10 @@ from torch import Tensor
 
 from meshwb.core.mesh.batch import MeshBatch
 
-SLACK = 2e-3
-"""Widens each sphere by more than the error of a float32 distance that comes from a product."""
-MAX_COMPARISONS = 2**26
-MAX_PAIRS = 2**21
+SLACK = 1e-5
+"""Widens each sphere by more than the error of a distance that comes from a matrix product."""
+MAX_COMPARISONS = 2**25
+MAX_PAIRS = 2**20
 """These limit the memory of one matrix of distances, and of one exact test."""
 
 
@@ -42,8 +42,8 @@ class BoundingSpheres:
 
     @classmethod
     def from_meshes(cls, meshes: MeshBatch) -> "BoundingSpheres":
-        """Bound the faces of `meshes`, in float32."""
-        corners = meshes.corners.float()
+        """Bound the faces of `meshes` in float64, since a user's code may have turned on TF32."""
+        corners = meshes.corners.double()
         centres = corners.mean(2, keepdim=True)
         radii = (corners - centres).norm(dim=1).amax(1) + SLACK
         return cls(centres[:, :, 0].mT, radii, meshes.topology.face_mask > 0)
@@ -59,7 +59,7 @@ class BoundingSpheres:
         size = max(1, MAX_COMPARISONS // self.radii.numel())
         for first in range(0, points.shape[1], size):
             part = slice(first, first + size)
-            distances = torch.cdist(points[:, part].float(), self.centres)
+            distances = torch.cdist(points[:, part].double(), self.centres)
             found = (keep(distances, part) & self.is_real[:, None]).nonzero()
             for rows, queries, faces in (each.unbind(1) for each in found.split(MAX_PAIRS)):
                 yield Pairs(rows, first + queries, faces)

@@ -67,10 +67,9 @@ def _may_intersect(meshes: MeshBatch, pairs: Pairs) -> Tensor:
     is_miswound = (same & same.roll((-1, -1), (1, 2))).any((1, 2))
     cosine = dot(*(meshes.normals[rows, :, each] for each in faces))
     is_folded = torch.where(is_miswound, cosine, -cosine) > MIN_FOLD_COSINE
-    is_sliver = (
-        torch.minimum(*(meshes.double_areas[rows, each] for each in faces)) < MIN_VOLUME**0.5
-    )
-    return pierces | ((same.sum((1, 2)) > 1) & (is_folded | is_sliver))
+    smaller = torch.minimum(*(meshes.double_areas[rows, each] for each in faces))
+    has_no_normal = smaller.square() < MIN_VOLUME
+    return pierces.logical_or((same.sum((1, 2)) > 1) & (is_folded | has_no_normal))
 
 
 def _may_pierce(corners: Tensor, triangle: Tensor, is_shared: Tensor) -> Tensor:

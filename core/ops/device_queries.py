@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from meshwb.core.mesh.batch import MeshBatch, dot
 from meshwb.core.ops.broad_phase import BoundingSpheres, Pairs
@@ -36,14 +37,15 @@ def intersect_lines(
     The lines pass through `points` (B, N, 3), along unit `directions` (B, N, 3).
     """
     spheres = BoundingSpheres.from_meshes(surface)
-    origins = (points * directions).sum(2, keepdim=True).float()
+    directions = normalize(directions.double(), dim=2)
+    origins = (points * directions).sum(2, keepdim=True)
 
     def may_hit(distances: Tensor, part: slice) -> Tensor:
-        along = torch.baddbmm(-origins[:, part], directions[:, part].float(), spheres.centres.mT)
+        along = torch.baddbmm(-origins[:, part], directions[:, part], spheres.centres.mT)
         return distances.square() - along.square() <= spheres.radii[:, None].square()
 
     def test(pairs: Pairs) -> tuple[Tensor, Tensor]:
-        direction = directions[pairs.rows, pairs.queries].double()
+        direction = directions[pairs.rows, pairs.queries]
         return _hit_triangles(*_to_face_frames(surface, points, pairs), direction, min_distance)
 
     return _find_nearest(spheres.select_pairs(points, may_hit), test, points)
@@ -68,7 +70,9 @@ def _find_nearest(candidates: Iterable[Pairs], test: PairTest, points: Tensor) -
     return BarycentricPoints(faces.view(count, size), weights)
 
 
-def _to_face_frames(surface: MeshBatch, points: Tensor, pairs: Pairs) -> tuple[Tensor, ...]:
+def _to_face_frames(
+    surface: MeshBatch, points: Tensor, pairs: Pairs
+) -> tuple[Tensor, Tensor, Tensor]:
     """Return the point and the two sides, each (M, 3) in float64, from a face's first corner."""
     a, b, c = surface.corners[pairs.rows, :, :, pairs.faces].double().unbind(2)
     return points[pairs.rows, pairs.queries].double() - a, b - a, c - a
