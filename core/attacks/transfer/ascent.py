@@ -63,10 +63,10 @@ class ProjectedAscent:
         """Return the current shifts (B, V, 3) of the vertices."""
         return self._clip(self.field.vertex_shifts(self.handles))
 
-    def step(self, gradient: Tensor, rate: float) -> None:
+    def step(self, gradient: Tensor, rate: Tensor | float) -> None:
         """Follow the `gradient` (B, V, 3) of an objective in logits, then return to the budget.
 
-        `rate` is the step's RMS shift, relative to that of a deformation which fills the budget.
+        `rate` (B, 1, 1) is the step's RMS shift, relative to one that fills the budget.
         """
         self.step_handles(self.handle_gradient(gradient), rate)
 
@@ -81,7 +81,7 @@ class ProjectedAscent:
             gradient = gradient + torch.cat([self._area_gradient(meshes, part) for part in parts])
         return self.field.handle_gradient(gradient)
 
-    def step_handles(self, gradient: Tensor, rate: float) -> None:
+    def step_handles(self, gradient: Tensor, rate: Tensor | float) -> None:
         """Do what `step` does, given the `gradient` (B, 3, K) with respect to the handles."""
         natural = self._precondition(gradient - self._barrier_gradient)
         self._velocity = self._velocity.lerp(natural, 1 - self._momentum)

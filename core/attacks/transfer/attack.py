@@ -22,6 +22,9 @@ from meshwb.core.repair.resolve_intersections import resolve_batch_intersections
 
 FINAL_RATE = 0.15
 """The last step's learning rate, as a share of the first."""
+MAX_MESH_SHIFT = 0.033
+"""A mesh's steps grow with its budget only up to this typical shift. Longer steps would push thin
+parts through each other faster than the barrier can act."""
 TEMPERATURE = 0.3
 """Divides the surrogates' scaled logits. A low value commits the attack to the nearest class."""
 REPORT_EVERY = 5
@@ -40,11 +43,14 @@ def optimize_shifts(task: Task, settings: TransferSettings) -> Tensor:
     surrogates = RoundRobin(Ensemble.from_task(task), task.streams, diversity)
     ascent = ProjectedAscent(task, settings)
     objective = partial(soft_margin, task.goal)
+    largest = math.inf if task.batch.is_cloud else MAX_MESH_SHIFT
+    shares = (largest / task.project.typical_shift).clamp_max(1)[:, None, None]
     for step in range(1, settings.steps + 1):
         shifts = ascent.shifts()
         gradient = surrogates.gradients(shifts, objective).sum(0)
         decay = (1 + math.cos(math.pi * (step - 1) / settings.steps)) / 2
-        ascent.step(gradient, settings.learning_rate * (FINAL_RATE + (1 - FINAL_RATE) * decay))
+        rate = settings.learning_rate * (FINAL_RATE + (1 - FINAL_RATE) * decay)
+        ascent.step(gradient, rate * shares)
         if step % REPORT_EVERY == 0 or step == settings.steps:
             logits = surrogates.latest_logits
             curves = {

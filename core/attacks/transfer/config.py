@@ -27,7 +27,10 @@ class TransferSettings(Settings):
         description="Steps, each with the gradients of two surrogates.",
     )
     learning_rate: float = Field(
-        default=0.6, gt=0, description="The first step's RMS shift, relative to the budget."
+        default=0.6,
+        gt=0,
+        description="The first step's RMS shift, relative to the budget or, on a mesh, to at most "
+        "0.033.",
     )
     momentum: float = Field(
         default=0.6, ge=0, lt=1, description="The share of a step's direction kept for the next."
