@@ -116,10 +116,10 @@ _BEATS_BASELINES = "ε-ISO succeeds more often than KNN, GeoA³ and Mesh Attack"
 _STRONG_DEFENSES = {"judge_defense": ("dup-net", "if-defense")}
 
 _STUDIES = (
-    StudySection("iso", "120 ModelNet10 test meshes with random targets"),
+    StudySection("iso", "120 remeshed ModelNet10 test meshes with random targets"),
     StudySection(
         "iso-published",
-        "25 ModelNet10 test meshes, with each attack at its published settings",
+        "22 remeshed ModelNet10 test meshes, with each attack at its published settings",
         (
             Claim(f"{_BEATS_BASELINES} (Table 1)", "success", HIGHER, _ISO, _BASELINES),
             Claim(
@@ -140,12 +140,12 @@ _STUDIES = (
     ),
     StudySection(
         "iso-budgets",
-        "120 ModelNet10 test meshes for our recipe and 25 for published ones, at one budget",
+        "120 remeshed ModelNet10 test meshes, or 22 for published recipes, at one budget",
         (Claim(f"{_BEATS_BASELINES}, at an equal budget", "success", HIGHER, _ISO, _BASELINES),),
     ),
     StudySection(
         "iso-robust",
-        "120 ModelNet10 test meshes under turns about the up axis, with our recipe",
+        "120 remeshed ModelNet10 test meshes under turns about the up axis, with our recipe",
         (
             Claim(
                 "MaxOT succeeds more often under rotation than EOT (Table 2)",
@@ -158,7 +158,7 @@ _STUDIES = (
     ),
     StudySection(
         "iso-defenses",
-        "120 ModelNet10 test meshes for our recipe and 25 for published ones, under each defence",
+        "120 remeshed ModelNet10 test meshes, or 22 for published recipes, under each defence",
         (
             Claim(
                 f"{_BEATS_BASELINES} under DUP-Net and IF-Defense (Table 3)",
@@ -171,7 +171,7 @@ _STUDIES = (
     ),
     StudySection(
         "iso-transfer",
-        "120 ModelNet10 test meshes for our recipe and 25 for published ones, on other victims",
+        "120 remeshed ModelNet10 test meshes, or 22 for published recipes, on other victims",
         (
             Claim(
                 "ε-ISO transfers better than KNN and GeoA³ (Table C.4)",
