@@ -20,7 +20,7 @@ from meshwb.workbench.reports.paper.tables import make_paper_table
 from meshwb.workbench.reports.report import make_report, report_on_runs
 from meshwb.workbench.reports.series import load_series
 from meshwb.workbench.workspace.db.runs import list_judged_runs
-from tests.reports.fabric import finish, judgement, queue
+from tests.reports.fabric import finish, judgement, queue, write_set
 from tests.reports.test_formats import NAMES, compiled, hostile, needs  # noqa: F401
 
 
@@ -71,6 +71,14 @@ def test_the_best_attack_is_bold_among_complete_results_at_one_budget(workspace,
         ["Mesh Attack", "100.0a", "0.0", "0.02000", "6"],
         ["KNN", "100.0b", "0.0", "0.00100", "1"],
     ]
+
+
+def test_no_attack_is_bold_beside_one_that_had_other_shapes(workspace, shapes, tmp_path):
+    finish(workspace, queue(workspace, write_set(tmp_path / "more", 8)), [32] * 8, files=False)
+    attack(workspace, shapes, 5, 0.002, attack="geoa3")
+    attack(workspace, shapes, 3, 0.002, preset="paper")
+    rates = [row[1] for row in bare_rows(report(workspace, metrics="success"))]
+    assert rates[:3] == ["100.0", "83.3", "50.0"]
 
 
 def test_an_attack_that_fools_nothing_has_not_the_best_distortion(workspace, shapes):

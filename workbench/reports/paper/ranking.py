@@ -6,7 +6,11 @@ from typing import NamedTuple
 from meshwb.workbench.reports.factors import CLASS, COMPARISON_FACTORS, factor_values
 from meshwb.workbench.reports.metrics import DISTORTIONS, OVER_ALL_MESHES, SUCCESS_RATES, Metric
 from meshwb.workbench.reports.tables.builder import STRONGEST
-from meshwb.workbench.reports.tables.cell_warnings import describe_missing, find_mismatches
+from meshwb.workbench.reports.tables.cell_warnings import (
+    OTHER_SHAPES,
+    describe_missing,
+    find_mismatches,
+)
 from meshwb.workbench.reports.tables.table_data import Cell, Table
 
 Place = tuple[int, int]
@@ -74,25 +78,33 @@ def _competes(cell: Cell) -> bool:
 
 
 def _group_comparable(table: Table, column: int, equal: Sequence[str]) -> list[list[int]]:
-    """Return each set of two or more rows whose cells in this column can be compared."""
+    """Return each set of two or more rows whose cells in this column can be compared.
 
-    def is_comparable(one: Cell, other: Cell) -> bool:
+    A set is left out if another row differs from it in its shapes alone, since a reader would take
+    the set's best to have beaten that row too.
+    """
+
+    def is_rival(one: Cell, other: Cell) -> bool:
         ours, theirs = (factor_values(cell.series[0].factors, equal) for cell in (one, other))
+        mismatches = find_mismatches(one.series, other.series)
         return (
             ours == theirs
             and one.series[0] is not other.series[0]
-            and not any(find_mismatches(one.series, other.series))
+            and all(text.startswith(OTHER_SHAPES) for text in mismatches)
         )
+
+    def has_one_sample(group: list[int]) -> bool:
+        return not any(any(find_mismatches(cells[i].series, cells[group[0]].series)) for i in group)
 
     cells = [row.cells[column] for row in table.rows]
     groups: list[list[int]] = []
     for index, cell in enumerate(cells):
         if _competes(cell) and STRONGEST not in table.rows[index].labels:
-            if group := next((g for g in groups if is_comparable(cell, cells[g[0]])), None):
+            if group := next((g for g in groups if is_rival(cell, cells[g[0]])), None):
                 group.append(index)
             else:
                 groups.append([index])
-    return [group for group in groups if len(group) > 1]
+    return [group for group in groups if len(group) > 1 and has_one_sample(group)]
 
 
 def _has_fooled(cell: Cell) -> bool:
