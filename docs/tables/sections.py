@@ -20,6 +20,7 @@ DATA_SETS = {"modelnet10": "ModelNet10", "shrec11": "shrec_16"}
 """The folder of each data set within `--data`."""
 POINTNET = "pointnet-modelnet40"
 POINT_VICTIMS = (POINTNET, "pointnet2-modelnet40", "dgcnn-modelnet40")
+SHREC_VICTIMS = ("meshwalker-shrec11", "meshcnn-shrec11", "pdmeshnet-shrec11")
 AUDIT = "audit"
 """Stands for the audit's version among the things that a section uses."""
 
@@ -262,6 +263,7 @@ SECTIONS: dict[str, CommandSection | StudySection | WrittenSection] = {
     "raw-meshes": WrittenSection((POINTNET, "iso/default")),
     "transfer": WrittenSection((*POINT_VICTIMS, "transfer/default")),
     "queries": WrittenSection((*POINT_VICTIMS, "query/default", "iso/default")),
+    "walk-cheap": WrittenSection((*SHREC_VICTIMS, "walk/default", "gradient/paper")),
     "defenses": CommandSection(
         "2,468 clean and 100 attacked ModelNet40 test clouds",
         "python -m benchmarks.defenses --points DATA/modelnet40_points_test.npz"
@@ -270,10 +272,10 @@ SECTIONS: dict[str, CommandSection | StudySection | WrittenSection] = {
         "--clean 2 --shifted 1",
     ),
     "attack-time": CommandSection(
-        "26 attacks on the sample meshes",
-        "python -m benchmarks.attack",
+        "ten targeted attacks on PointNet, from a cold start, on one core",
+        "python -m benchmarks.command",
         (POINTNET, "iso/default", "iso/paper"),
-        "--meshes 1 --plain-meshes 0",
+        "--meshes 1 --only native",
     ),
     "gradient-time": CommandSection(
         "one cloud of 1,024 points", "python -m benchmarks.victims", (), "--repeats 1"
