@@ -46,7 +46,8 @@ def test_the_handle_gradient_is_the_chain_rule(loss):
 
 
 def test_a_preconditioned_step_gains_as_much_with_less_distortion(loss):
-    loss.weights = replace(WEIGHTS, chamfer=0)  # The Hessian discounts Chamfer on purpose.
+    weights = replace(WEIGHTS, chamfer=0)  # The Hessian discounts Chamfer on purpose.
+    loss = DistortionLoss(loss.clean, loss.queries, weights, loss.thickness)
     field = HandleField.from_meshes(loss.clean, 24)
     gradient = torch.zeros_like(loss.clean.vertices)
     gradient[0, 0] = loss.clean.vertices[0, 0]  # The objective pulls one vertex outward.

@@ -13,6 +13,7 @@ from meshwb.core.attacks.robust.config import RobustSettings
 from meshwb.core.attacks.run import run_attack
 from meshwb.core.evaluation.budget import Budget
 from meshwb.core.mesh.mesh import Mesh
+from meshwb.core.ops import surface_queries
 from tests.devices.marks import off_the_cpu
 from tests.devices.support import CASES, assert_alike, shipped, toy
 
@@ -33,6 +34,12 @@ RECIPES = [
     if preset == "default" or recipe is not attack.presets["default"]
     if not recipe.default_budget.limits_count
 ]
+
+
+@pytest.fixture(autouse=True)
+def _same_ties(monkeypatch):
+    """A vertex is equally close to all its faces, and a BVH picks another one than a GPU does."""
+    monkeypatch.setattr(surface_queries, "on_cpu", lambda _: False)
 
 
 def moves(attack, device, preset="default", robust=None, cases=CASES, **changes):
