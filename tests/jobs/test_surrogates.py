@@ -170,8 +170,11 @@ def test_a_plus_sign_may_be_part_of_a_name():
     assert split_surrogates("net+++a+/c++/b", known) == ["net++", "a", "/c++/b"]
 
 
-def test_runs_are_pinned_to_their_surrogates_and_told_apart(quiet, egg, victim, other, tmp_path):
+def test_runs_are_pinned_to_their_surrogates_and_told_apart(
+    quiet, egg, victim, other, tmp_path, monkeypatch
+):
     (tmp_path / "mine.py").write_text(PLUGIN)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     plugin = add_plugin(tmp_path / "mine.py")
     both = plan(quiet, egg, victim=victim, surrogate=f"spread+{other},spread", defense="sor")
     runs = [get_run(quiet, run) for run in actions.submit(quiet, both)]
