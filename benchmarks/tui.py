@@ -40,7 +40,7 @@ CURSOR = "48;2;0;95;135m"
 KEYS = {
     "library: move": ("1", [("j", CURSOR)] * 30 + [("\x1b[6~", CURSOR)] * 10),
     "library: mark": ("1", [(" ", "●")] * 10),
-    "library: sort": ("1", [(".", "▲"), ("-", "▼"), (",", "MESH")] * 4),
+    "library: sort": ("1", [(".", "▲"), ("-", "▼"), (",", "SHAPE")] * 4),
     "library: filter": ("1/", [(key, "12,311") for key in "r\x7fc\x7fb\x7f" * 3]),
     "library: turn": ("1", [("\x1b[C", "▀")] * 12),
     "queue: log scale": ("2g", [("L", "loss")] * 10),
