@@ -34,7 +34,8 @@ class ProjectedAscent:
         self._clean = clean
         self._momentum = settings.momentum
         self.field = HandleField.from_meshes(clean, settings.handles_for(clean.is_cloud))
-        self._regularizer = make_regularizer(task, self.field, settings.smoothness)
+        smoothness = settings.smoothness_for(clean.is_cloud)
+        self._regularizer = make_regularizer(task, self.field, smoothness)
         on_points = [each.capabilities.takes_points for each in task.surrogates]
         samples_by_area = any(on_points) and not clean.is_cloud
         self._area_gradient = AreaGradient(clean, self.field) if samples_by_area else None

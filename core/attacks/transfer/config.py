@@ -15,6 +15,8 @@ STANDARD_BUDGET = Budget(max_chamfer=0.002)
 MESH_HANDLES = 192
 CLOUD_HANDLES = 256
 """A cloud has no faces to crumple, and finer deformations of it transfer better."""
+MESH_SMOOTHNESS = 0.1
+CLOUD_SMOOTHNESS = 0.3
 
 
 class TransferSettings(Settings):
@@ -42,10 +44,11 @@ class TransferSettings(Settings):
         description="Control points of the deformation field. "
         f"Unless given: {MESH_HANDLES} for a mesh, and {CLOUD_HANDLES} for a cloud.",
     )
-    smoothness: float = Field(
-        default=0.1,
+    smoothness: float | None = Field(
+        default=None,
         gt=0,
-        description="Weight of stretch, bend and curvature beside Chamfer, where iso has 1.",
+        description="Weight of stretch, bend and curvature beside Chamfer, where iso has 1. "
+        f"Unless given: {MESH_SMOOTHNESS} for a mesh, and {CLOUD_SMOOTHNESS} for a cloud.",
     )
     linear: float = Field(
         default=0.06, ge=0, description="Standard deviation of the random linear map of each input."
@@ -60,6 +63,10 @@ class TransferSettings(Settings):
     def handles_for(self, is_cloud: bool) -> int:
         """Return the number of handles for a mesh or a cloud."""
         return self.handles or (CLOUD_HANDLES if is_cloud else MESH_HANDLES)
+
+    def smoothness_for(self, is_cloud: bool) -> float:
+        """Return the smoothness for a mesh or a cloud."""
+        return self.smoothness or (CLOUD_SMOOTHNESS if is_cloud else MESH_SMOOTHNESS)
 
 
 class OpsSettings(Settings):

@@ -19,7 +19,7 @@ UPDATE_EVERY = 2
 """Steps between updates of a mesh's closest points and contacts, which wait for the device."""
 NEIGHBOURS = 6
 """A cloud's deformation is compared between each point and this many of its neighbours."""
-CLOUD_STRAIN_WEIGHT = 0.009
+CLOUD_STRAIN_WEIGHT = 0.003
 CLOUD_SHIFT_WEIGHT = 0.2
 """The weights of the mean squared strain and shift of a cloud, where Chamfer has 1."""
 MIN_SPACING = 0.02
