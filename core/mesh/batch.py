@@ -271,6 +271,11 @@ def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).flatten(1).sum(1) / weights.flatten(1).sum(1).clamp_min(EPS)
 
 
+def normalize_weights(weights: Tensor) -> Tensor:
+    """Scale each row of `weights` (B, ...) to a sum of 1, unless it has no weight."""
+    return weights / weights.sum(tuple(range(1, weights.ndim)), keepdim=True).clamp_min(EPS)
+
+
 def pad_and_stack(
     arrays: Sequence[NDArray[Any]], like: Tensor, size: int | None = None, repeat: bool = True
 ) -> Tensor:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from meshwb.core.mesh.batch import EPS, MeshBatch, dot, gather
+from meshwb.core.mesh.batch import EPS, MeshBatch, dot, gather, normalize_weights
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Residuals:
 
     def diagonal_blocks(self, size: int) -> Tensor:
         """Return the Hessian's diagonal blocks (B, 3, 3, V) for V = `size` vertices."""
-        scaled = self.gradients * _normalize_weights(self.weights).sqrt()[:, None, None]
+        scaled = self.gradients * normalize_weights(self.weights).sqrt()[:, None, None]
         return _scatter_add(_outer(scaled), self.vertices, size)
 
 
@@ -128,12 +128,8 @@ def _across_hinges(meshes: MeshBatch, directions: Tensor) -> Residuals:
 
 def _gram(jacobian: Tensor, weights: Tensor) -> Tensor:
     """Return the weighted JᵀJ (B, N, N) of a `jacobian` (B, R, N) with `weights` (B, R)."""
-    jacobian = jacobian * _normalize_weights(weights).sqrt()[:, :, None]
+    jacobian = jacobian * normalize_weights(weights).sqrt()[:, :, None]
     return jacobian.mT @ jacobian
-
-
-def _normalize_weights(weights: Tensor) -> Tensor:
-    return weights / weights.sum(1, keepdim=True).clamp_min(EPS)
 
 
 def _outer(vectors: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from meshwb.core.attacks.iso.barriers import Barrier, ContactBarrier, ThicknessBarrier
-from meshwb.core.mesh.batch import EPS, MeshBatch, gather, weighted_mean
+from meshwb.core.mesh.batch import MeshBatch, gather, normalize_weights, weighted_mean
 from meshwb.core.ops.chamfer import ClosestPoints
 from meshwb.core.ops.curvature import angle_deficits, dihedral_angles
 from meshwb.core.ops.surface_queries import SurfaceQueries
@@ -68,10 +68,11 @@ class DistortionLoss:
         self._clean_deficits = angle_deficits(clean)
         self._clean_dihedrals = dihedral_angles(clean)
         topology = clean.topology
-        self._vertex_shares = _to_shares(topology.vertex_mask)
-        self._face_shares = _to_shares(topology.face_mask)
-        self._side_shares = _to_shares(topology.side_share)
-        self._hinge_shares = _to_shares(self.hinge_weights)
+        # Normalised once, so that a mean in each step takes fewer kernels.
+        self._vertex_shares = normalize_weights(topology.vertex_mask)
+        self._face_shares = normalize_weights(topology.face_mask)
+        self._side_shares = normalize_weights(topology.side_share)
+        self._hinge_shares = normalize_weights(self.hinge_weights)
         self._term_weights = clean.vertices.new_tensor(astuple(weights))
 
     def update_correspondences(self, meshes: MeshBatch) -> None:
@@ -139,11 +140,6 @@ def _discount_slivers(clean: MeshBatch) -> Tensor:
     aspect = clean.double_areas / clean.squared_side_lengths.amax(1)
     face_weights = (aspect / SLIVER_ASPECT).clamp_max(1).square()[:, None]
     return gather(face_weights, clean.topology.hinge_faces)[:, 0].amin(1)
-
-
-def _to_shares(weights: Tensor) -> Tensor:
-    """Scale each row of `weights` (B, ...) to a sum of 1, so that a mean takes fewer kernels."""
-    return weights / weights.sum(tuple(range(1, weights.ndim)), keepdim=True).clamp_min(EPS)
 
 
 def _mean_square(residuals: Tensor, shares: Tensor) -> Tensor:

@@ -35,9 +35,9 @@ KEPT_MARGIN_SHARE = 0.8
 def relax(
     descent: L2Descent, meshes: list[Mesh], logits_fn: LogitsFn, margin: Tensor, rounds: int
 ) -> list[Mesh]:
-    """Relax the `meshes` that have half the `margin` (B,), and keep up to all of it.
+    """Remove creases from `meshes`, holding each at its current margin or at `margin` (B,) if less.
 
-    The others are returned as they are, and so is a mesh whose margin needs its creases.
+    A mesh with under half of `margin` is returned as it is, and so is one that needs its creases.
     """
     if not rounds:
         return meshes
