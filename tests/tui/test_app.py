@@ -1,4 +1,5 @@
 import string
+from functools import partial
 
 import pytest
 from rich.segment import Segment
@@ -33,6 +34,17 @@ async def test_a_session_returns_with_screen_filter_marks_and_form(filled, visit
         await user.presses("escape")
         await user.sees("2 of 4 · 1 marked", "● cone_2")
         assert user.app.theme == "light"
+
+
+async def test_a_change_of_page_is_drawn_even_if_no_timer_fires(filled, visit, monkeypatch):
+    """Textual drops a timer if the process is suspended for longer than its delay."""
+    async with visit() as user:
+        await user.sees("bowl_1")
+        set_timer = user.app.set_timer
+        monkeypatch.setattr(user.app, "set_timer", partial(set_timer, pause=True))
+        await user.presses("4")
+        await user.sees("pointnet-modelnet40")
+        assert user.app._batch_count == 0
 
 
 def test_a_damaged_part_of_a_session_loses_only_itself():

@@ -31,8 +31,6 @@ POLL_SECONDS = 0.25
 WORKER_POLL_SECONDS = 2
 MAX_KEY_WAIT_SECONDS = 1
 """How long later keys wait for a text input to handle a character, in case it is closing."""
-PAGE_DELAY_SECONDS = 0.001
-"""Textual would hold each change of page back for 50 ms."""
 
 PAGE_CLASSES: dict[PageName, str] = {
     "library": "library:LibraryPage",
@@ -117,9 +115,12 @@ class Workbench(App[str]):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(handled.wait(), MAX_KEY_WAIT_SECONDS)
 
-    def delay_update(self, delay: float = PAGE_DELAY_SECONDS) -> None:
-        """Hold back screen updates after a change of page, for less time than Textual does."""
-        super().delay_update(delay)
+    def delay_update(self, delay: float = 0.05) -> None:
+        """Do nothing, where Textual would hold back screen updates after a change of page.
+
+        It resumes them with a timer, and drops a timer that is already due when it starts. On a
+        busy machine, the screen would then never be updated again.
+        """
 
     def get_line_filters(self) -> Sequence[LineFilter]:
         """Return Textual's output filters, followed by meshwb's."""
