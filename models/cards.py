@@ -128,6 +128,8 @@ class Card(BaseModel):
     """Further options of the architecture that cannot be inferred from its weights."""
     imitates: ImitatorInfo | None = None
     hardening: HardeningInfo | None = None
+    fine_tuned_from: str | None = None
+    """The name of the model whose weights its training started from."""
     data: str = ""
     """What it was trained on or imported from, with the credit for that."""
     trained_on: str = Field(default="", exclude=True, repr=False)

@@ -14,8 +14,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from meshwb.core.mesh.batch import EPS, MeshBatch, dot, gather, normalize_weights
+from meshwb.core.parallel import as_array, on_cpu
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,18 @@ class Residuals:
 
     def jacobian(self, handles: Tensor) -> Tensor:
         """Return the Jacobian (B, R, 3K) with respect to the handles with weights (B, V, K)."""
-        mesh = torch.arange(len(handles), device=handles.device)[:, None, None]
-        return (self.gradients.permute(0, 3, 1, 2) @ handles[mesh, self.vertices.mT]).flatten(2)
+        meshes, size, count = handles.shape
+        first_rows = size * torch.arange(meshes, device=handles.device).view(-1, 1, 1, 1)
+        factors = self.gradients.permute(0, 3, 1, 2)
+        rows = (first_rows + self.vertices.mT[:, :, None]).expand_as(factors)
+        # This sums weighted rows of `handles`, where indexing would first copy them all.
+        sums = embedding_bag(
+            rows.flatten(0, 2),
+            handles.flatten(0, 1),
+            mode="sum",
+            per_sample_weights=factors.flatten(0, 2),
+        )
+        return sums.view(meshes, -1, 3 * count)
 
     def handle_hessian(self, handles: Tensor) -> Tensor:
         """Return the Hessian (B, 3K, 3K) with respect to the handles with weights (B, V, K)."""
@@ -105,6 +117,14 @@ def shift_hessian(meshes: MeshBatch, handles: Tensor) -> Tensor:
     return torch.kron(axes, _gram(handles, meshes.topology.vertex_mask))
 
 
+def gram_matrix(jacobian: Tensor) -> Tensor:
+    """Return JᵀJ (B, N, N) of a `jacobian` (B, R, N), without a gradient."""
+    if not on_cpu(jacobian):
+        return jacobian.mT @ jacobian
+    # NumPy computes only one triangle of such a product, with BLAS's syrk, and torch both.
+    return torch.stack([torch.from_numpy(rows.T @ rows) for rows in as_array(jacobian)])
+
+
 def _deficit_transfers(meshes: MeshBatch) -> Residuals:
     """Linearise the angle deficit that moves between a hinge's two ends as the hinge rotates."""
     topology = meshes.topology
@@ -128,8 +148,7 @@ def _across_hinges(meshes: MeshBatch, directions: Tensor) -> Residuals:
 
 def _gram(jacobian: Tensor, weights: Tensor) -> Tensor:
     """Return the weighted JᵀJ (B, N, N) of a `jacobian` (B, R, N) with `weights` (B, R)."""
-    jacobian = jacobian * normalize_weights(weights).sqrt()[:, :, None]
-    return jacobian.mT @ jacobian
+    return gram_matrix(jacobian * normalize_weights(weights).sqrt()[:, :, None])
 
 
 def _outer(vectors: Tensor) -> Tensor:

@@ -140,6 +140,10 @@ _STUDIES = (
         ),
     ),
     StudySection(
+        "iso-other-classes",
+        "120 remeshed SHREC11 test meshes, or 30 for the published recipe",
+    ),
+    StudySection(
         "iso-budgets",
         "120 remeshed ModelNet10 test meshes, or 22 for published recipes, at one budget",
         (Claim(f"{_BEATS_BASELINES}, at an equal budget", "success", HIGHER, _ISO, _BASELINES),),
@@ -151,6 +155,13 @@ _STUDIES = (
             Claim(
                 "MaxOT succeeds more often under rotation than EOT (Table 2)",
                 "success",
+                HIGHER,
+                {"robust": "maxot"},
+                {"robust": "eot"},
+            ),
+            Claim(
+                "It succeeds more often at the worst rotation (section 3.3)",
+                "worst_success",
                 HIGHER,
                 {"robust": "maxot"},
                 {"robust": "eot"},
@@ -208,13 +219,13 @@ _STUDIES = (
     ),
     StudySection(
         "walk-budgets",
-        "120 SHREC11 test meshes for our recipe and 30 for the published one, at equal budgets",
+        "120 SHREC11 test meshes at equal budgets, with our recipe",
         (
             Claim(
                 "An L2 of 0.15 takes away at least 80 points of accuracy (Tables 1 and 2)",
                 "accuracy",
                 LOWER,
-                _WALK | {"l2": "0.15"},
+                {"l2": "0.15"},
                 None,
                 margin=0.8,
             ),

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-FEATURES = get_host_cpu_features().split(",")
+_TARGET = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+FEATURES = _TARGET.split(",")
+"""The instruction sets that numba compiles for. NUMBA_CPU_FEATURES may limit the processor's."""
 ROWS = 4
 """The height of a tile."""
 LANES = 64 if "+avx512bw" in FEATURES else 16

@@ -157,6 +157,7 @@ def _make_card(
             cause = f"has other classes than {settings.data.name}: only one of them has {shown}"
             raise InputError(start, cause)
         fields |= start_card.model_dump(include=_INHERITED_FIELDS)
+        fields["fine_tuned_from"] = start_card.name
         data += f", starting from {start_card.name}"
     return make_card(
         settings.data,

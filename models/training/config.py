@@ -14,7 +14,7 @@ from meshwb.models.cards import MAX_POINTS, Size
 from meshwb.models.registry import ARCHITECTURES, ArchitectureName
 
 _FOR_POINTS = {"points"}
-_FOR_MESHES = {"size", "faces", "noise", "turn"}
+_FOR_MESHES = {"size", "faces", "noise"}
 
 
 class TrainSettings(Settings):
@@ -71,7 +71,7 @@ class TrainSettings(Settings):
         description="The largest random shift of a mesh's vertices: its RMS, in the unit ball.",
     )
     turn: Literal["none", "up", "any"] = Field(
-        default="none", description="Rotate each mesh at random: about the up axis, or about any."
+        default="none", description="Rotate each shape at random: about the up axis, or about any."
     )
 
     @classmethod

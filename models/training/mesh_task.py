@@ -9,7 +9,6 @@ from pathlib import Path
 from statistics import median_low
 
 import torch
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from meshwb.core.errors import InputError, MeshwbError
@@ -30,6 +29,7 @@ from meshwb.models.mesh.base import MeshNetwork
 from meshwb.models.registry import find_architecture
 from meshwb.models.training.config import TrainSettings
 from meshwb.models.training.datasets import LabelledShapes, finalise_splits, read_splits
+from meshwb.models.training.rotations import rotate_randomly
 from meshwb.models.training.trainer import LossFn, top1_accuracy
 
 Preparer = Callable[[Path, PrepareSettings], Mesh]
@@ -122,20 +122,10 @@ def augment(meshes: MeshBatch, noise: float, turn: str = "none") -> MeshBatch:
     vertices = meshes.vertices
     is_real_vertex = meshes.topology.vertex_mask[..., None].bool()
     vertices = vertices * MAX_STRETCH ** (2 * torch.rand_like(vertices[:, :1]) - 1)
-    if turn != "none":
-        vertices = vertices @ _random_rotations(len(meshes), turn == "up").to(vertices)
+    vertices = rotate_randomly(vertices, turn)
     deviation = noise / math.sqrt(3) * torch.rand_like(vertices[:, :1, :1])
     vertices = vertices + deviation * torch.randn_like(vertices)
     return meshes.with_vertices(torch.where(is_real_vertex, vertices, vertices[:, :1]))
-
-
-def _random_rotations(count: int, upright: bool) -> Tensor:
-    """Sample uniform rotations (count, 3, 3) of row vectors, only about z if `upright`."""
-    quaternions = torch.randn(count, 4)
-    if upright:
-        quaternions[:, 1:3] = 0
-    rotations = Rotation.from_quat(quaternions.numpy(), scalar_first=True)
-    return torch.from_numpy(rotations.as_matrix()).mT
 
 
 def _split_by_pose(

@@ -25,6 +25,7 @@ from meshwb.models.point.base import PointCloudNetwork
 from meshwb.models.registry import find_architecture
 from meshwb.models.training.config import TrainSettings
 from meshwb.models.training.datasets import LabelledShapes, finalise_splits, read_splits
+from meshwb.models.training.rotations import rotate_randomly
 from meshwb.models.training.trainer import LossFn, top1_accuracy
 
 MIN_POINTS = 128
@@ -92,8 +93,7 @@ def make_loss_fn(
     network: PointCloudNetwork, card: Card, settings: TrainSettings, clouds: Tensor, labels: Tensor
 ) -> LossFn:
     """Return the cross-entropy on augmented `clouds` (n, N, 3), which are subsampled early on."""
-    if card.axes != (1, 2, 3):
-        clouds = clouds @ clouds.new_tensor(axes_matrix(card.axes))
+    to_network_axes = clouds.new_tensor(axes_matrix(card.axes))
     doublings = find_architecture(settings.architecture).cloud_doublings
 
     def loss_fn(rows: Tensor, progress: float) -> tuple[Tensor, Tensor]:
@@ -102,7 +102,7 @@ def make_loss_fn(
         network.density = points / settings.points
         batch = clouds[rows]
         subsets = gather_rows(batch, choose_points(batch, points))
-        logits = network(augment(subsets, card.normalisation))
+        logits = network(augment(subsets, card.normalisation, settings.turn) @ to_network_axes)
         smoothing = settings.label_smoothing
         loss = functional.cross_entropy(logits, labels[rows], label_smoothing=smoothing)
         return loss, top1_accuracy(logits, labels[rows])
@@ -121,15 +121,15 @@ def choose_points(clouds: Tensor, count: int) -> Tensor:
     return torch.rand_like(clouds[:, :, 0]).topk(count, largest=False).indices
 
 
-def augment(clouds: Tensor, normalisation: Normalisation = "ball") -> Tensor:
-    """Randomly stretch and jitter clouds (B, N, 3), or (B, N, 6) with normals, and normalise."""
+def augment(clouds: Tensor, normalisation: Normalisation = "ball", turn: str = "none") -> Tensor:
+    """Randomly stretch, jitter and rotate clouds (B, N, 3 or 6 with normals), and normalise."""
     points = clouds[..., :3]
     stretch = MAX_STRETCH ** (2 * torch.rand_like(points[:, :1]) - 1)
     noise = MAX_JITTER * torch.rand_like(points[:, :1, :1]) * torch.randn_like(points)
     points = points * stretch + noise
     if clouds.shape[2] == 6:
         points = torch.cat([points, clouds[..., 3:] / stretch], dim=2)
-    return normalise(points, normalisation)
+    return normalise(rotate_randomly(points, turn), normalisation)
 
 
 def _with_equal_sizes(shapes: LabelledShapes[Tensor]) -> LabelledShapes[Tensor]:

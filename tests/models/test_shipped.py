@@ -16,10 +16,11 @@ from meshwb.models.loading import load_victim
 from meshwb.models.training.accuracy import log_probabilities
 from meshwb.models.training.mesh_task import read_and_prepare
 from meshwb.models.training.point_task import sample_cloud, to_cloud
+from meshwb.models.training.rotations import rotate_randomly
 from tests.models.test_conventions import logits_of, lumpy_mesh
 
 FLOORS = {"pointnet": 0.88, "pointnet2": 0.89, "dgcnn": 0.89, "pointmlp": 0.89, "pct": 0.89}
-HARDENED_FLOOR = 0.865
+FINE_TUNED_FLOOR = 0.865
 NAMES = [card.name for card in shipped_cards() if card.capabilities.takes_points]
 ON_MESHES = [
     card for card in shipped_cards() if card.capabilities.takes_meshes and not card.imitates
@@ -41,6 +42,7 @@ RELEASED_LOGITS = {
     "pointmlp-modelnet40": [-0.2309, -0.5709, -0.0417],
     "pointnet-modelnet40": [-8.1098, -7.5628, -7.6171],
     "pointnet-modelnet40-robust": [-3.0801, -2.4984, -2.504],
+    "pointnet-modelnet40-rotated": [-10.258, -10.1066, -8.6205],
     "pointnet2-modelnet40": [-2.8099, -2.4694, -2.4739],
 }
 """The first three logits on `lumpy_mesh(252)`, measured with the release that each came with."""
@@ -61,7 +63,8 @@ def test_the_cards_are_complete_and_the_weights_small():
     assert "pointnet-modelnet40" in NAMES
     for card in (read_card(find_model(name)) for name in NAMES):
         assert (card.classes, card.up, card.total) == (KNOWN_CLASSES["modelnet40"], "z", 2468)
-        floor = HARDENED_FLOOR if card.hardening else FLOORS[card.architecture]
+        is_fine_tuned = card.hardening or card.fine_tuned_from
+        floor = FINE_TUNED_FLOOR if is_fine_tuned else FLOORS[card.architecture]
         assert card.accuracy >= floor and not card.warnings
         command = "harden" if card.hardening else f"train {card.architecture}"
         assert "Wu" in card.data and card.command.startswith(f"meshwb {command} ")
@@ -82,6 +85,15 @@ def test_points_from_meshes_are_classified(name):
     entries = find_meshes(sample_meshes.FOLDER)
     points = torch.stack([sample_cloud(read_mesh(entry.path), 1024, 0) for entry in entries])
     assert np.mean(answers(name, points) == [entry.label for entry in entries]) > 0.8
+
+
+def test_only_the_rotated_pointnet_keeps_its_accuracy_under_turns():
+    entries = find_meshes(sample_meshes.FOLDER) * 4
+    points = torch.stack([sample_cloud(read_mesh(entry.path), 1024, 0) for entry in entries])
+    torch.manual_seed(0)
+    turned, labels = rotate_randomly(points, "up"), [entry.label for entry in entries]
+    assert np.mean(answers("pointnet-modelnet40-rotated", turned) == labels) > 0.8
+    assert np.mean(answers("pointnet-modelnet40", turned) == labels) < 0.75
 
 
 @pytest.mark.parametrize("name", NAMES)

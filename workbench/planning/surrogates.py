@@ -49,15 +49,15 @@ def list_default_surrogates(
 ) -> list[VictimFile]:
     """Return the shipped classifiers that have all the victim's classes, and other weights.
 
-    A hardened model is left out, since it would count its starting model twice, or stand in for
-    it as the victim. The starting model of a hardened victim is public, and comes first.
+    A hardened or fine-tuned model is left out, since it would count its starting model twice, or
+    stand in for it as the victim. A hardened victim's starting model is public, and comes first.
     For a victim on points, networks on meshes are used only if no network on points qualifies.
     """
     candidates = [
         _find_shipped(catalog, card.name)
         for card in shipped_cards()
         if (among is None or card.name in among)
-        and not (card.imitates or card.hardening)
+        and not (card.imitates or card.hardening or card.fine_tuned_from)
         and match_classes(victim.card.classes, card.classes)
     ]
     others = [each for each in candidates if not have_same_weights(each, victim)]

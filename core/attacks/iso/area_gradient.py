@@ -15,7 +15,7 @@ from torch import Tensor
 from meshwb.core.attacks.iso.handles import HandleField
 from meshwb.core.attacks.iso.preconditioner import invert_hessian
 from meshwb.core.mesh.batch import EPS, MeshBatch, dot, gather, weighted_mean
-from meshwb.core.ops.gauss_newton import Residuals
+from meshwb.core.ops.gauss_newton import Residuals, gram_matrix
 
 MIN_AREA_SHARE = 0.01
 """This share of the mean area is added to each area that divides, so that slivers stay harmless."""
@@ -35,7 +35,7 @@ class AreaGradient:
         topology = clean.topology
         slopes = Residuals(topology.faces, _area_derivatives(clean) * scale, topology.face_mask)
         jacobian = slopes.jacobian(self._basis).view(len(clean), -1, self._basis.shape[2])
-        self._inverse_laplacian = invert_hessian(jacobian.mT @ jacobian)
+        self._inverse_laplacian = invert_hessian(gram_matrix(jacobian))
 
     def __call__(self, meshes: MeshBatch, gradient: Tensor) -> Tensor:
         """Return the term (B, V, 3) to add to autograd's `gradient` (B, V, 3) at `meshes`."""

@@ -65,8 +65,9 @@ def finish_within_budget(
     meshes, new_safety = _ascend(
         task, settings, starts, last_round, make_curves(task, settings), is_deterministic
     )
+    # A result that fools no draw gives way to one that shows what the whole budget achieved.
     for row, mesh, reached in zip(rows, meshes, new_safety, strict=True):
-        if reached > safety[row] or safety[row] < 0:
+        if reached > safety[row] or safety[row] < -enough:
             results[row] = mesh
     return results
 

@@ -21,6 +21,7 @@ deformation so that the margin is just met, and keeps each mesh's safest result.
 import math
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from meshwb.core.attacks.enforcement import enforce_budget
@@ -40,7 +41,7 @@ from meshwb.core.repair.resolve_intersections import resolve_batch_intersections
 MAX_BUDGET_USAGE = 0.9
 """A mesh that uses more than this share of its budget gets no further round."""
 MIN_SAFETY_TO_RETRY = -2.0
-"""Above this safety it still gets an early one, which may spare it the rougher `ascent`."""
+"""Above this safety it still gets a few, which may spare it the rougher `ascent`."""
 SCALE_PER_SAFETY = 0.025
 """Scaling a deformation by this share changes its safety by about 1."""
 MAX_SHRINK = 0.1
@@ -81,11 +82,13 @@ def attack(task: Task, settings: IsoSettings) -> list[Proposal]:
                 best_safety[row] = reached
                 best_meshes[row] = mesh
 
-        is_close = (safety > MIN_SAFETY_TO_RETRY) & (round_index < criterion.patience)
+        is_close = (safety > MIN_SAFETY_TO_RETRY) & (round_index < criterion.retries_at_budget)
         unfinished = (safety < needed) & (has_room | is_close)
         kept = _true_rows(unfinished)
         if not kept or round_index + 1 == settings.rounds:
             break
+        if active.search is not None:  # MaxOT's own draws are the worst, and understate success.
+            success = success.maximum(torch.special.ndtr(safety))
         # Large steps suit a mesh that is far from its goal. A mesh that succeeded until its
         # self-intersections were removed needs small ones.
         lr_scale = (0.75 - safety / 4).clamp_min(0.25).minimum(2 - 1.5 * success)

@@ -110,7 +110,7 @@ ISO = Attack(
             IsoSettings(),
             "meshwb.core.attacks.iso.attack:attack",
             typical_seconds=1.5,
-            robust_defaults=IsoSettings(steps=100, draws=4, safety=2.2, **_ROBUST_DEFAULTS),
+            robust_defaults=IsoSettings(steps=100, draws=4, safety=2.6, **_ROBUST_DEFAULTS),
         ),
         "thorough": Recipe(
             "The default with more steps and finer deformations: slower, and less distorted",
@@ -118,7 +118,7 @@ ISO = Attack(
             "meshwb.core.attacks.iso.attack:attack",
             typical_seconds=4,
             robust_defaults=IsoSettings(
-                steps=300, handles=320, draws=8, safety=2.4, **_ROBUST_DEFAULTS
+                steps=300, handles=320, draws=8, safety=2.8, **_ROBUST_DEFAULTS
             ),
         ),
         "paper": Recipe(

@@ -30,6 +30,8 @@ class MarginCriterion(Protocol):
     """The last step's learning rate, as a share of the peak."""
     patience: ClassVar[int]
     """Rounds that may end with no hits before a restart, which distorts a mesh much more."""
+    retries_at_budget: ClassVar[int]
+    """Further rounds for a mesh that is near its goal, and has already used its whole budget."""
     max_surplus: ClassVar[float]
     """A deformation with this much more safety than was asked for is worth scaling down."""
     rescale_tolerance: ClassVar[float]
@@ -70,6 +72,7 @@ class ZScoreMargin:
 
     final_rate: ClassVar[float] = 0.15
     patience: ClassVar[int] = 1
+    retries_at_budget: ClassVar[int] = 1
     max_surplus: ClassVar[float] = 4.0
     rescale_tolerance: ClassVar[float] = SAFETY_TOLERANCE
     MIN_CHECK_DRAWS = 12
@@ -115,6 +118,7 @@ class FixedMargin:
 
     final_rate: ClassVar[float] = 0.05
     patience: ClassVar[int] = 1
+    retries_at_budget: ClassVar[int] = 1
     max_surplus: ClassVar[float] = 4.0
     rescale_tolerance: ClassVar[float] = SAFETY_TOLERANCE
     UNIT = ZScoreMargin.MIN_STD
@@ -147,6 +151,7 @@ class QuantileMargin:
 
     final_rate: ClassVar[float] = 0.05
     patience: ClassVar[int] = 0
+    retries_at_budget: ClassVar[int] = 4
     max_surplus: ClassVar[float] = SAFETY_TOLERANCE
     rescale_tolerance: ClassVar[float] = 0.0
     CHECK_DRAWS = 48

@@ -3,6 +3,9 @@
 The loss is distortion + weight × softplus(shortfall of the margin). In place of the binary search
 of Carlini and Wagner, a feedback loop adjusts the weight at each step, so that the margin is just
 met. The margin differs too much between transformations for `lagrangian` to aim at one value.
+
+A limit on the Chamfer distance gets a multiplier of its own. The projection only scales a whole
+deformation down, which also undoes the parts of it that add no Chamfer distance.
 """
 
 import math
@@ -28,6 +31,8 @@ WEIGHT_GAIN = 0.2
 """The largest change of the weight's logarithm in one step."""
 ADVERSARIAL_BARRIER_SHARE = 0.2
 """This share of the squeeze term joins the adversarial loss, so no weight can overpower it."""
+CHAMFER_AIM = 1.02
+"""The share of its limit at which the loss's Chamfer term, a slight overestimate, is held."""
 
 
 class PenaltyRule:
@@ -42,7 +47,7 @@ class PenaltyRule:
         self._criterion = make_criterion(state.task)
 
     def __call__(self, step: int, meshes: MeshBatch, terms: dict[str, Tensor]) -> Step:
-        """Return the step from `meshes`, and update the state's weight."""
+        """Return the step from `meshes`, and update the state's weight and multiplier."""
         state = self._state
         task = state.task
         current = self._round
@@ -51,8 +56,12 @@ class PenaltyRule:
         margins = task.goal.margins(logits)
         shortfall, control_error = self._criterion.assess(margins, current.safety)
         weight = state.log_weight.exp()
-        barrier = ADVERSARIAL_BARRIER_SHARE * state.loss.weights.squeeze * terms["squeeze"]
-        loss = state.loss.total(terms) + weight * (softplus(shortfall).mean(1) + barrier)
+        constraints = ADVERSARIAL_BARRIER_SHARE * state.loss.weights.squeeze * terms["squeeze"]
+        if limit := task.budget.max_chamfer:
+            excess = terms["chamfer"] / limit - CHAMFER_AIM
+            state.chamfer_multiplier = (state.chamfer_multiplier + excess.detach()).relu()
+            constraints = constraints + state.chamfer_multiplier * excess
+        loss = state.loss.total(terms) + weight * (softplus(shortfall).mean(1) + constraints)
         (gradient,) = torch.autograd.grad(loss.sum(), meshes.vertices)
 
         handle_gradient = state.field.handle_gradient(gradient) / (1 + 2 * weight)[:, None, None]

@@ -90,6 +90,8 @@ class DescentState:
     """(B, 3, K)"""
     log_weight: Tensor
     """(B,) the logarithm of the adversarial loss's weight."""
+    chamfer_multiplier: Tensor
+    """(B,) under transformations, the Lagrange multiplier of the limit on the Chamfer distance."""
     variance: Tensor
     """(B,) a moving average of the margin's variance across draws."""
     lr_scale: Tensor
@@ -111,6 +113,7 @@ class DescentState:
             offsets=torch.zeros_like(clean.vertices),
             handle_shifts=field.zero_shifts(),
             log_weight=ones * math.log(INITIAL_WEIGHT),
+            chamfer_multiplier=torch.zeros_like(ones),
             variance=torch.zeros_like(ones),
             lr_scale=ones,
         )
@@ -135,6 +138,7 @@ class DescentState:
             offsets=batch.vertices - task.batch.vertices,
             handle_shifts=field.zero_shifts(),
             log_weight=self.log_weight[kept],
+            chamfer_multiplier=self.chamfer_multiplier[kept],
             variance=self.variance[kept],
             lr_scale=lr_scale,
         )
