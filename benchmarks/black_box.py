@@ -79,7 +79,8 @@ class Shape:
 
 def make_parser(description: str) -> argparse.ArgumentParser:
     """Return a parser with the options that both benchmarks have."""
-    shipped = [c.name for c in shipped_cards() if c.capabilities.takes_points and not c.hardening]
+    originals = (card for card in shipped_cards() if not (card.hardening or card.fine_tuned_from))
+    shipped = [card.name for card in originals if card.capabilities.takes_points]
     parser = argparse.ArgumentParser(
         description=description,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -119,7 +120,7 @@ def measure(
         if not source:
             continue
         results: Results = defaultdict(dict)
-        for shape in _list_shapes(source, is_cloud, args.first, args.shapes):
+        for shape in list_shapes(source, is_cloud, args.first, args.shapes):
             runner = _TrialRunner(shape, load)
             in_turn = [models[shape.seed % len(models)]] if args.rotate else models
             for trial in (each for own in in_turn for each in list_trials(own, is_cloud)):
@@ -210,7 +211,7 @@ def _read_rows(path: Path) -> dict[str, dict[str, float]]:
     return rows
 
 
-def _list_shapes(source: Path, is_cloud: bool, first: int, end: int) -> Iterator[Shape]:
+def list_shapes(source: Path, is_cloud: bool, first: int, end: int) -> Iterator[Shape]:
     """Yield the test shapes from `first` to `end` of a fixed random order."""
     if is_cloud:
         with np.load(source) as file:

@@ -1,6 +1,6 @@
 """`pgd` and the audit on meshes, beside plain momentum PGD, which may intersect a mesh.
 
-    python -m benchmarks.mesh_pgd --victim pointnet-modelnet40 --cases cases.csv
+    python -m benchmarks.mesh_pgd DATA/ModelNet10 --shapes 60
 
 All attacks are untargeted, and have the same limit on each vertex's shift. A mesh counts as fooled
 if more than half of the judge's fresh draws get a wrong class.
@@ -17,8 +17,7 @@ from pathlib import Path
 import torch
 from torch.nn.functional import normalize
 
-from benchmarks.attack import make_cases
-from benchmarks.scanning import listed_cases
+from benchmarks.black_box import list_shapes
 from meshwb.core.attacks.config import Recipe
 from meshwb.core.attacks.pgd.config import PGD, PgdSettings
 from meshwb.core.attacks.run import run_attack
@@ -27,7 +26,7 @@ from meshwb.core.attacks.types import Proposal
 from meshwb.core.audit.cascade import audit_cases
 from meshwb.core.evaluation.budget import Budget
 from meshwb.core.evaluation.case import Case
-from meshwb.core.evaluation.judge import judge_answers
+from meshwb.core.evaluation.judge import judge_answers, predict
 from meshwb.core.ops.self_intersections import find_new_self_intersections, find_self_intersections
 from meshwb.core.victims.base import Victim
 from meshwb.models.cards import find_model
@@ -86,15 +85,20 @@ def measure(method: Method, victim: Victim, cases: list[Case], budget: Budget) -
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--victim", default="pointnet-modelnet40", help="a name, or a weights file")
-    parser.add_argument("--cases", type=Path, help="with a label and a target for each mesh")
+    parser.add_argument("meshes", type=Path, help="a folder of CLASS/test/MESH")
+    parser.add_argument("--shapes", type=int, default=60, help="with those that the victim misses")
     parser.add_argument("--max-shift", type=float, nargs="+", default=[0.03, 0.05])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     args = parser.parse_args()
     torch.set_num_threads(1)
     weights = Path(args.victim) if Path(args.victim).is_file() else find_model(args.victim)
     victim = load_victim(weights, torch.device("cpu"))
-    cases = listed_cases(victim, args.cases) if args.cases else make_cases(victim, 8)
-    cases = [replace(case, target=None) for case in cases]
+    cases = [
+        Case(shape.prepared, victim.classes.index(shape.label), None, shape.seed)
+        for shape in list_shapes(args.meshes, False, 0, args.shapes)
+    ]
+    answers = predict(victim, [case.mesh for case in cases], [case.seed for case in cases])
+    cases = [case for case, row in zip(cases, answers, strict=True) if row.argmax() == case.label]
 
     print("| `max_shift` | Attack | Fooled | Draws fooled | Self-intersecting | CPU s a mesh |")
     print("|---|---|--:|--:|--:|--:|")
