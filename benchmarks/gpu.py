@@ -7,7 +7,6 @@ victim is the shipped PointNet. Time runs from a command's start, with no worker
 last saved and judged result. A small run before them fills numba's cache. A command that passes
 its time limit is stopped, and its line says how many shapes it finished.
 
-`attack-1` repeats `attack` in one process, which shows what several processes on one GPU gain.
 With `--device cpu`, the tests are those on the simulated GPU.
 """
 
@@ -34,10 +33,9 @@ from meshwb.workbench.workspace.store import Workspace
 GOAL_SHAPES = 2468
 TIME_LIMITS = {
     "tests": 130,
-    "attack": 90,
+    "attack": 130,
     "audit": 60,
     "profile": 70,
-    "attack-1": 40,
     "transfer": 40,
     "harden": 50,
 }
@@ -104,7 +102,6 @@ def main() -> None:
     }
     commands = {
         "attack": "attack meshes --target random",
-        "attack-1": "attack meshes --target random",
         "audit": "audit test.npz --set linf=0.02",
         "transfer": "attack meshes --attack transfer --max-chamfer 0.002",
         "harden": "harden --data train.npz --set epochs=5 --set audit_shapes=13",
@@ -122,8 +119,7 @@ def main() -> None:
                     command = [sys.executable, "-m", *modules[part].split()]
                     subprocess.run(command, cwd=ROOT, timeout=limit, check=True)
                     continue
-                used = 1 if part == "attack-1" else cores
-                outcome = run_command(folder, f"{commands[part]} {device}", limit, used)
+                outcome = run_command(folder, f"{commands[part]} {device}", limit, cores)
                 print(f"{part}: {outcome}", flush=True)
             except subprocess.SubprocessError as error:
                 print(f"{part}: {error}", flush=True)

@@ -13,6 +13,7 @@ from meshwb.core.mesh.mesh import Indices, Mesh
 
 ROUNDING_ERROR = 1e-12
 """A smaller length in the unit ball is the error of measuring a shape against itself."""
+REMESHING_OVER_BUDGET = "remeshing the shape for this victim already exceeds the budget"
 
 
 class OverBudgetError(MeshwbError):
@@ -83,7 +84,7 @@ def check_budget(
     if original is not None:
         by_copy = find_excess(budget, measure_spending(budget, clean, clean, original=original))
         if by_copy:
-            subject = "remeshing the shape for this victim already exceeds the budget"
+            subject = REMESHING_OVER_BUDGET
             excess = by_copy
     limits = budget.with_implied_limits().limits
     details = (

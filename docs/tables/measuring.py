@@ -18,6 +18,7 @@ from docs.tables.claims import describe_claim
 from docs.tables.page import format_fingerprint
 from docs.tables.recipes import fingerprint, read_versions
 from docs.tables.sections import DATA_SETS, CommandSection, StudySection, name_recipe
+from meshwb.core.evaluation.budget_check import REMESHING_OVER_BUDGET
 from meshwb.workbench.jobs import actions
 from meshwb.workbench.jobs.worker.launch import stop_worker
 from meshwb.workbench.reports.formats.markdown import table_text
@@ -29,7 +30,7 @@ from meshwb.workbench.studies.catalogue import find_studies
 from meshwb.workbench.studies.grid import expand_study
 from meshwb.workbench.studies.result_index import ResultIndex
 from meshwb.workbench.studies.run import report_on_studies
-from meshwb.workbench.workspace.db.runs import list_judged_runs
+from meshwb.workbench.workspace.db.runs import list_items, list_judged_runs
 from meshwb.workbench.workspace.library import list_sources
 from meshwb.workbench.workspace.store import Workspace
 
@@ -109,7 +110,7 @@ def describe_study(workspace: Workspace, section: StudySection, quick: bool) -> 
     index = ResultIndex(workspace)
     series = [index.make_series(point) for point in expand_study(workspace, study)]
     identify_shapes([record for one in series for record in one.records])
-    _check_complete(series)
+    _check_complete(workspace, series)
     [report] = report_on_studies(workspace, [study])
     tables = [make_paper_table(table, intervals=True) for table in report.results]
     parts = [f"{each.caption}\n\n{table_text(each.table).strip()}" for each in tables]
@@ -145,7 +146,11 @@ def describe_hardware() -> str:
     return f"{model[1] if model else platform.machine()}, torch {version('torch')}"
 
 
-def _check_complete(series: list[Series]) -> None:
+def _check_complete(workspace: Workspace, series: list[Series]) -> None:
+    """Raise unless every shape has a result, or has a remeshed copy that no budget is left for."""
     states = count_states(series)
+    runs = {run.id for one in series for run in one.runs}
+    causes = (item.cause or "" for run in runs for item in list_items(workspace, run))
+    states["failed"] -= sum(REMESHING_OVER_BUDGET in cause for cause in causes)
     if missing := sum(states[state] for state in ("failed", "pending", "running", "not queued")):
         raise SectionError(f"{missing} results are missing; the same command tries them again")

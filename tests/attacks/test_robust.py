@@ -4,11 +4,15 @@ import numpy as np
 import pytest
 import torch
 
+from meshwb.core.attacks.iso import ascent
+from meshwb.core.attacks.iso.descent import run_round
+from meshwb.core.attacks.iso.state import DescentState, Round
 from meshwb.core.attacks.registry import ATTACKS
 from meshwb.core.attacks.robust.bayes_opt import select_by_expected_improvement
 from meshwb.core.attacks.robust.config import RobustSettings
 from meshwb.core.attacks.run import run_attack
 from meshwb.core.attacks.task import Task
+from meshwb.core.evaluation.budget import Budget
 from meshwb.core.evaluation.case import Case
 from meshwb.core.evaluation.judge import judge
 from meshwb.core.evaluation.transform_sweep import sweep_transforms
@@ -46,6 +50,30 @@ def test_a_plain_mesh_does_not():
     [proposal] = propose(victim, [SLANTED], None, **SHORT)
     assert judge(victim, [SLANTED], [proposal.mesh])[0].hits >= 30
     assert sweep_transforms(victim, SLANTED, proposal.mesh, "rotate-up").success < 0.7
+
+
+def robust_task(limit):
+    task = Task.from_cases(longest_axis(), [SLANTED], budget=Budget(max_chamfer=limit))
+    settings = ATTACKS["iso"].presets["default"].defaults_for(True).model_copy(update=SHORT)
+    return task.with_robustness(RobustSettings(method="eot")), settings
+
+
+@pytest.mark.parametrize("limit, binds", [(0.002, True), (10, False)])
+def test_a_chamfer_limit_has_a_multiplier_only_while_it_binds(limit, binds):
+    task, settings = robust_task(limit)
+    state = DescentState.from_task(task, settings)
+    run_round(state, settings, Round.from_settings(settings, 0))
+    assert bool(state.chamfer_multiplier > 0) == binds
+
+
+@pytest.mark.parametrize("smooth, kept", [(-0.1, True), (-2.9, False)])
+def test_a_result_that_fools_some_draws_outlasts_a_weaker_ascent(monkeypatch, smooth, kept):
+    task, settings = robust_task(0.002)
+    monkeypatch.setattr(ascent, "_ascend", lambda *_: ([EGG.mesh], [-3.0]))
+    [result] = ascent.finish_within_budget(
+        task, settings, [SLANTED.mesh], [smooth], None, lambda *_: None
+    )
+    assert result is (SLANTED.mesh if kept else EGG.mesh)
 
 
 def searched(robust, sign=1, uses=40):

@@ -67,27 +67,20 @@ def test_a_run_uses_each_chosen_gpu(quiet, victim, eggs, device, expected):
     assert batches == expected
 
 
-@pytest.mark.parametrize(
-    "cores, processes, expected", [(16, 3, 3), (8, 3, 2), (2, 3, 1), (16, 1, 1)]
-)
-def test_a_gpu_has_as_many_processes_as_memory_and_cores_allow(
-    quiet, victim, eggs, cores, processes, expected
-):
-    together, seen = threading.Barrier(expected), []
+def test_a_gpu_has_one_process_however_many_cores_there_are(quiet, victim, eggs):
+    seen = []
 
     def respond(request):
         if request.stage == "prepare":
             return [NextStage("attack", b"mesh")]
         seen.append(([item.number for item in request.items], threading.get_ident()))
-        if len(seen) <= expected:
-            together.wait(60)
         return [ItemResult("refused", request.stage)] * len(request.items)
 
     queue(quiet, victim, *eggs, device="auto")
-    capacities = {"cpu": DeviceCapacity(), "cuda:0": DeviceCapacity(2, processes)}
-    work_off(quiet, ThreadMachine(respond, cores, capacities))
+    capacities = {"cpu": DeviceCapacity(), "cuda:0": DeviceCapacity(2)}
+    work_off(quiet, ThreadMachine(respond, 16, capacities))
     batches, threads = zip(*seen, strict=True)
-    assert len(set(threads)) == expected and not together.broken
+    assert len(set(threads)) == 1
     assert list(map(len, batches)) == [2] * 4 and len(set().union(*batches)) == 8
 
 

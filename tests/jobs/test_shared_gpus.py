@@ -156,22 +156,17 @@ def test_a_models_own_error_fails_its_mesh_and_retires_no_gpu(bench, submit):
 
 
 @pytest.mark.parametrize("device", ["auto", "cuda:0"])
-def test_one_process_keeps_an_exclusive_gpu(bench, submit, device):
+def test_an_exclusive_gpu_is_never_given_a_second_process(bench, submit, device):
     owner = {}
-    refused = threading.Event()
 
     def fail(gpu, _):
-        if owner.setdefault(gpu, threading.current_thread()) is not threading.current_thread():
-            refused.set()
-            return errors.busy
-        assert refused.wait(60)
-        return None
+        is_owner = owner.setdefault(gpu, threading.current_thread()) is threading.current_thread()
+        return None if is_owner else errors.busy
 
-    run = submit(device)
+    submit(device)
     bench.fail = fail
-    bench.work({"cpu": DeviceCapacity(), "cuda:0": DeviceCapacity(2, 4)}, cores=16)
+    bench.work({"cpu": DeviceCapacity(), "cuda:0": DeviceCapacity(2)}, cores=16)
     assert bench.counts == {"cuda:0": MESHES}
-    bench.assert_reported(run, "cuda:0 takes only one process at a time")
 
 
 @pytest.mark.parametrize("error, cause", ERRORS)
@@ -240,7 +235,7 @@ def test_batches_are_sized_by_free_memory(bench, submit, monkeypatch):
     submit("cuda:0")
     bench.work()
     assert list(map(len, bench.batches["cuda:0"])) == [3, 3, 3, 3]
-    assert executor.measure_capacity("cuda:1") == DeviceCapacity(256, 2)
+    assert executor.measure_capacity("cuda:1") == DeviceCapacity(256)
 
 
 UNSUPPORTED = [

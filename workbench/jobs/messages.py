@@ -18,9 +18,7 @@ class DeviceCapacity:
     """How much work a device can take at once."""
 
     batch: int = 1
-    """The number of meshes that one process attacks at once."""
-    processes: int = 1
-    """How many processes fit in its memory. One uses the GPU while another uses the CPU."""
+    """The number of meshes that it attacks at once."""
     measured: bool = True
     """False for a GPU that has to be probed before it gets work."""
 

@@ -40,8 +40,6 @@ from meshwb.workbench.workspace.store import Workspace
 WATCH_SECONDS = 2.0
 MESH_BYTES = 48 * 2**20
 """GPU memory to allow for each mesh of a batch. The default attack takes 11 GB for 256."""
-PROCESS_BYTES = 18 * 2**30
-"""GPU memory to allow for each process, where several share a GPU."""
 
 
 def list_devices() -> dict[str, DeviceCapacity]:
@@ -50,10 +48,10 @@ def list_devices() -> dict[str, DeviceCapacity]:
 
 
 def measure_capacity(device: str) -> DeviceCapacity:
-    """Run a kernel on a GPU, and size its batches and processes by the memory that is free."""
+    """Run a kernel on a GPU, and size its batches by the memory that is free."""
     free = probe_gpu(device)
     batch = min(batch_size(torch.device(device)), free // MESH_BYTES)
-    return DeviceCapacity(max(1, batch), max(1, free // PROCESS_BYTES))
+    return DeviceCapacity(max(1, batch))
 
 
 def import_stages() -> None:
@@ -109,7 +107,7 @@ def execute(workspace: Workspace, request: StageRequest) -> Reply:
         return _reply_to_error(error, request)
     finally:
         with suppress(RuntimeError):  # a device error has already been reported
-            torch.cuda.empty_cache()  # other processes share the GPU
+            torch.cuda.empty_cache()  # other programs may share the GPU
 
 
 def _run_stage(workspace: Workspace, request: StageRequest) -> list[NextStage | ItemResult]:

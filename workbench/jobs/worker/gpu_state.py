@@ -23,8 +23,6 @@ class GpuState:
     """One GPU's state, for as long as its machine takes work."""
 
     capacity: DeviceCapacity
-    exclusive: bool = False
-    """Whether it has refused a second process, as in NVIDIA's exclusive-process mode."""
     runs: dict[int, RunOnGpu] = field(default_factory=dict)
 
     def add_run(self, run_id: int) -> None:
@@ -36,12 +34,6 @@ class GpuState:
         return self.runs[run_id].retired_because if run_id in self.runs else None
 
     def max_batch(self, run_id: int) -> int:
-        """Return the number of a run's meshes that one process may attack at once."""
-        return min(self.capacity.batch, self._reduced_batch(run_id) or self.capacity.batch)
-
-    def max_processes(self, run_id: int) -> int:
-        """Return how many processes fit. A run that has run out of memory gets only one."""
-        return 1 if self.exclusive or self._reduced_batch(run_id) else self.capacity.processes
-
-    def _reduced_batch(self, run_id: int) -> int | None:
-        return self.runs[run_id].max_batch if run_id in self.runs else None
+        """Return the number of a run's meshes that may be attacked at once."""
+        reduced = self.runs[run_id].max_batch if run_id in self.runs else None
+        return min(self.capacity.batch, reduced or self.capacity.batch)

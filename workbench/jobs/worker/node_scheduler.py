@@ -1,8 +1,6 @@
 """Scheduling on one machine: how many items it can take, and which process runs which stage."""
 
-import math
 import time
-from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
@@ -16,8 +14,8 @@ from meshwb.workbench.workspace.db.runs import Item, Run
 
 BATCH_FILL_SECONDS = 5.0
 """Seconds for which an idle GPU waits for its batch to fill."""
-CORES_PER_GPU_PROCESS = 4
-"""CPU cores needed to keep one GPU process supplied with meshes."""
+MAX_GPU_BATCHES = 2
+"""A GPU takes items for so many batches: the one that it attacks, and the next."""
 MAX_PREFETCH_BYTES = 2**30
 """Bytes of prepared meshes that may wait for a GPU, which bounds a batch of large scans."""
 
@@ -65,7 +63,7 @@ class Job:
 
 
 class NodeScheduler:
-    """Schedules one machine, with a process for each core and a few for each GPU in use.
+    """Schedules one machine, with a process for each core and one for each GPU in use.
 
     One interactive job may run in addition, so that the library answers while all cores are busy.
     """
@@ -79,8 +77,6 @@ class NodeScheduler:
         }
         self.probes: dict[Process, Run] = {}
         """The processes that are testing their GPU, each with the run that waits for it."""
-        self._secondary: set[Process] = set()
-        """The processes that were started while another of ours had their GPU."""
 
     def devices_for(self, run: Run) -> list[str]:
         """List the devices that a run may use here, without the GPUs that were retired for it."""
@@ -121,7 +117,7 @@ class NodeScheduler:
         return next(((run, CPU) for run in runs if is_interactive(run)), None)
 
     def accept(self, run: Run, items: Sequence[Item], device: str) -> None:
-        """Add a claimed group, and start a GPU process early if its batch will need one."""
+        """Add a claimed group, and start its GPU's process early, if there is none yet."""
         group = object()
         self.jobs += [Job(run, item, device, first_stage(run), group) for item in items]
         if device == CPU:
@@ -131,21 +127,15 @@ class NodeScheduler:
         if run.id not in gpu.runs and queued == 1:
             gpu.capacity = self.machine.devices[device]  # free memory is to be measured again
         gpu.add_run(run.id)
-        batches = math.ceil(queued / gpu.capacity.batch)
-        if len(self._processes_on(device)) < min(batches, self._max_processes(run, device)):
+        if not self._processes_on(device):
             self._start(device)
 
     def _jobs_needing(self, device: str) -> list[Job]:
         return [job for job in self.jobs if job.device == device and job.needs_gpu]
 
-    def _max_processes(self, run: Run, device: str) -> int:
-        by_cores = self.machine.cores // (CORES_PER_GPU_PROCESS * len(self.gpus))
-        return max(1, min(by_cores, self.gpus[device].max_processes(run.id)))
-
     def _gpu_has_capacity(self, run: Run, device: str, queued: Sequence[Job]) -> bool:
-        """Whether the GPU has fewer items than a batch for each process and one batch more."""
-        batches = self._max_processes(run, device) + 1
-        if len(queued) >= batches * self.gpus[device].capacity.batch:
+        """Whether the GPU may take another item of this run."""
+        if len(queued) >= MAX_GPU_BATCHES * self.gpus[device].capacity.batch:
             return False
         if first_stage(run).exclusive or any(job.stage.exclusive for job in queued):
             return not queued
@@ -171,7 +161,7 @@ class NodeScheduler:
         self._probe_gpus()
         running = [job for job in self.jobs if job.process]
         free_cores = self._free_cores(running)
-        busy = Counter({job.process: job.stage_device for job in running}.values())
+        busy = {job.stage_device for job in running}
         blocked: set[tuple[int, str]] = set()
         running_groups = {job.group for job in running}
         for job in self.jobs:
@@ -187,20 +177,21 @@ class NodeScheduler:
                     self._send([job], threads=needed)
                     free_cores -= needed
             elif (job.run.id, device) not in blocked:
-                ready = self.gpus[device].capacity.measured
-                has_slot = ready and busy[device] < self._max_processes(job.run, device)
-                if has_slot and (batch := self._form_batch(job, job.run.id in unclaimed)):
+                is_free = self.gpus[device].capacity.measured and device not in busy
+                if is_free and (batch := self._form_batch(job, job.run.id in unclaimed)):
                     on_gpus = sum(each.device != CPU for each in self.processes)
                     self._send(batch, threads=max(1, self.machine.cores // max(1, on_gpus)))
-                    busy[device] += 1
+                    busy.add(device)
                 else:
                     blocked.add((job.run.id, device))
 
     def _probe_gpus(self) -> None:
         """Have a process test and measure each GPU that has work waiting for it."""
-        probing = {process.device for process in self.probes}
+        # A GPU that is busy is measured once its process is free, since it never gets a second.
+        busy = {process.device for process in self.probes}
+        busy |= {job.stage_device for job in self.jobs if job.process}
         for device, gpu in self.gpus.items():
-            if gpu.capacity.measured or device in probing:
+            if gpu.capacity.measured or device in busy:
                 continue
             runs = (job.run for job in self._jobs_needing(device))
             if run := next((run for run in runs if not gpu.retired_because(run.id)), None):
@@ -247,18 +238,12 @@ class NodeScheduler:
         busy = {job.process for job in self.jobs} | self.probes.keys()
         return [process for process in self._processes_on(device) if process not in busy]
 
-    def shares_gpu(self, process: Process) -> bool:
-        """Whether another of our processes has this one's GPU, or had it when this one started."""
-        return process in self._secondary or len(self._processes_on(process.device)) > 1
-
     def _idle_process(self, device: str) -> Process:
         idle = self.idle_processes(device)
         return idle[0] if idle else self._start(device)
 
     def _start(self, device: str) -> Process:
         process = self.machine.start(device)
-        if device != CPU and self._processes_on(device):
-            self._secondary.add(process)
         self.processes.append(process)
         return process
 
@@ -268,5 +253,4 @@ class NodeScheduler:
         self.processes = [process for process in self.processes if process not in stopped]
         for process in stopped:
             self.probes.pop(process, None)
-            self._secondary.discard(process)
         return self.machine.stop(stopped) if stopped else []

@@ -197,7 +197,6 @@ class Scheduler:
     def _receive(self, node: NodeScheduler, process: Process) -> None:
         batch = [job for job in node.jobs if job.process is process]
         probed_for = node.probes.pop(process, None)
-        shared_gpu = node.shares_gpu(process)
         reply: Reply | None = process.receive()
         if reply is None:
             reply = _failure_from_exit_status(*node.stop_processes([process]))
@@ -211,7 +210,7 @@ class Scheduler:
         elif isinstance(reply, BatchFailure):
             run = batch[0].run if batch else probed_for
             if run:  # else an idle process has died, and nothing is lost
-                self._handle_failure(node, run, process.device, reply, batch, shared_gpu)
+                self._handle_failure(node, run, process.device, reply, batch)
         else:
             if process.device != CPU:
                 node.gpus[process.device].runs[batch[0].run.id].last_outcome = "success"
@@ -255,16 +254,12 @@ class Scheduler:
         device: str,
         failure: BatchFailure,
         batch: list[Job],
-        shared_gpu: bool,
     ) -> None:
         """Decide what follows a failed batch. The batch of a failed probe is empty."""
         if failure.trace:
             append_log(self.workspace, None, f"run {run.id}: {failure.trace}")
         if failure.kind in ("dependency", "storage"):
             self._stop_run(run, failure.cause, bad_input=failure.kind == "dependency")
-        elif failure.kind == "busy" and shared_gpu:
-            node.gpus[device].exclusive = True
-            self._warn(run, f"{device} takes only one process at a time, so one keeps it")
         elif failure.kind in ("busy", "unsupported"):
             self._retire_gpu(node, run, device, failure.cause)
         elif not batch:
@@ -296,13 +291,8 @@ class Scheduler:
         the user chose, since retiring that GPU may stop the run. Otherwise the GPU is retired.
         """
         run = job.run
-        gpu = node.gpus[job.device]
-        record = gpu.runs[run.id]
+        record = node.gpus[job.device].runs[run.id]
         automatic = run.spec.requested_device == "auto"
-        others_running = any(each.process and each.stage_device == job.device for each in node.jobs)
-        if failure.kind == "memory" and others_running and not record.max_batch:
-            record.max_batch = gpu.capacity.batch  # it is tried again with the GPU to itself
-            return
         if record.last_outcome == "failure" or (automatic and not record.last_outcome):
             self._retire_gpu(node, run, job.device, failure.cause)
             return
