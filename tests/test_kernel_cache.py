@@ -36,10 +36,11 @@ def read_x(point):
 """
 PRODUCT = """
 import sys
-import numba.core.codegen
-numba.core.codegen.get_host_cpu_features = lambda: sys.argv[1]
+from unittest.mock import patch
 import numpy as np
-from meshwb.models.ops import cpu_kernels as kernels, gemm_microkernel as tiles
+with patch("numba.config.CPU_FEATURES", sys.argv[1]):  # The machine code stays generic.
+    from meshwb.models.ops import gemm_microkernel as tiles
+from meshwb.models.ops import cpu_kernels as kernels
 
 rng = np.random.default_rng(0)
 weight, rows = rng.random((70, 5), np.float32), rng.random((9, 5), np.float32)

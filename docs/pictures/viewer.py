@@ -16,9 +16,10 @@ from tests.viewer.desktop import is_drawn, until, window_picture, xdotool, xvfb
 HERE = Path(__file__).parent
 MESHWB = [sys.executable, "-m", "meshwb"]
 ATTACKS = [
-    "samples/chair samples/table samples/vase",
+    "samples/chair",
     "samples/chair --robust maxot",
     "samples/chair --victim pointnet2-modelnet40,dgcnn-modelnet40",
+    "samples/guitar --target sink",
 ]
 
 
@@ -27,8 +28,8 @@ def main() -> None:
         os.environ.update(MESHWB_WORKSPACE=folder, MESHWB_IDLE_SECONDS="5", DISPLAY=display)
         for words in ATTACKS:
             subprocess.run([*MESHWB, "attack", *words.split()], check=True)
-        view = [*MESHWB, "view", "--mesh", "dining_chair", "--scale", "mesh"]
-        for name, runs in {"figure.png": ["1"], "runs.png": ["1", "3", "4"]}.items():
+        view = [*MESHWB, "view", "--scale", "mesh"]
+        for name, runs in {"figure.png": ["5"], "runs.png": ["1", "3", "4"]}.items():
             subprocess.run([*view, *runs, "--screenshot", f"{folder}/{name}"], check=True)
             Image.open(f"{folder}/{name}").reduce(2).save(HERE / name, optimize=True)
         with subprocess.Popen([*view, "2", "--overlay", "decisive"]):

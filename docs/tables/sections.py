@@ -269,7 +269,7 @@ SECTIONS: dict[str, CommandSection | StudySection | WrittenSection] = {
     ),
     **{section.name: section for section in _STUDIES},
     "audit": WrittenSection((AUDIT, *POINT_VICTIMS)),
-    "mesh-pgd": WrittenSection((AUDIT, "pgd/default")),
+    "mesh-pgd": WrittenSection((AUDIT, POINTNET, "pgd/default")),
     "hardening": WrittenSection((AUDIT, POINTNET, f"{POINTNET}-robust", "iso/default")),
     "raw-meshes": WrittenSection((POINTNET, "iso/default")),
     "transfer": WrittenSection((*POINT_VICTIMS, "transfer/default")),

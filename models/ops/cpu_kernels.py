@@ -9,6 +9,39 @@ from meshwb.models.ops.gemm_microkernel import LANES, ROWS, multiply_tile
 _QUANTIZED_NORM = 32_000
 _BLOCK = 64
 """Rows in a cache block: they stay in the cache while every panel is multiplied with them."""
+_MIN_SPARSE_WIDTH = 512
+"""The fewest output channels for which zero columns are skipped."""
+_MORTON_BITS = 4
+"""Bits of each coordinate in a Morton code."""
+
+
+@compiled
+def _nonzero_columns(rows: Array, panels: int) -> tuple[Array, Array]:
+    """List the columns of `rows` (R, K) that are not all zero, for each of the T tiles of rows.
+
+    After a ReLU, about half are zero. Returns the padded lists (T, K) and their lengths (T,).
+    For a weight of few `panels`, the search costs more than it saves, so all columns are listed.
+    """
+    tiles = (len(rows) + ROWS - 1) // ROWS
+    columns = np.empty((tiles, rows.shape[1]), np.int32)
+    counts = np.empty(tiles, np.int64)
+    is_used = np.empty(rows.shape[1], np.uint8)
+    for number in range(tiles):
+        if panels * LANES < _MIN_SPARSE_WIDTH:
+            for column in range(len(is_used)):
+                columns[number, column] = column
+            counts[number] = len(is_used)
+            continue
+        is_used[:] = 0
+        for row in range(number * ROWS, min((number + 1) * ROWS, len(rows))):
+            for column in range(len(is_used)):
+                is_used[column] |= rows[row, column] != 0
+        count = np.uint64(0)
+        for column in range(len(is_used)):
+            columns[number, count] = column
+            count += is_used[column]
+        counts[number] = count
+    return columns, counts
 
 
 @compiled
@@ -16,13 +49,15 @@ def dense(panels: Array, bias: Array, slope: Array, rows: Array, out: Array) -> 
     """Set `out` (R, C) to the leaky ReLU of `rows` (R, K) @ weight + `bias`, with `slope` (1,)."""
     tile = np.empty((ROWS, LANES), rows.dtype)
     factor = slope[0]
+    columns, counts = _nonzero_columns(rows, len(panels))
     for block in range(0, len(rows), _BLOCK):
         for number in range(len(panels)):
             panel = panels[number]
             first = number * LANES
             panel_bias = bias[first : first + LANES]
             for start in range(block, min(block + _BLOCK, len(rows)), ROWS):
-                multiply_tile(rows, start, panel, tile)
+                used = columns[start // ROWS, : counts[start // ROWS]]
+                multiply_tile(rows, start, used, panel, tile)
                 for row in range(min(ROWS, len(rows) - start)):
                     out_row = out[start + row, first:]
                     for lane in range(len(panel_bias)):
@@ -69,10 +104,12 @@ def matmul_max(panels: Array, rows: Array, values: Array, indices: Array) -> Non
     best_index = np.empty(LANES, np.int32)
     for group in range(len(rows)):
         members = rows[group]
+        columns, counts = _nonzero_columns(members, len(panels))
         for number in range(len(panels)):
             panel = panels[number]
             for start in range(0, len(members), ROWS):
-                multiply_tile(members, start, panel, tile)
+                used = columns[start // ROWS, : counts[start // ROWS]]
+                multiply_tile(members, start, used, panel, tile)
                 for lane in range(LANES):
                     top = best[lane]
                     place = best_index[lane]
@@ -212,3 +249,25 @@ def neighbor_argmax(values: Array, neighbours: Array, indices: Array) -> None:
                     best_index[channel] = other if better else place
             for channel in range(channels):
                 indices[cloud, point, channel] = best_index[channel]
+
+
+@compiled
+def morton_order(clouds: Array, order: Array) -> None:
+    """Write the order (B, N) of the points (B, N, 3) along a Z-order curve through [-1, 1]³."""
+    codes = np.empty(clouds.shape[1], np.int64)
+    cells = 1 << _MORTON_BITS
+    for cloud in range(len(clouds)):
+        starts = np.zeros(cells**3 + 1, np.int64)
+        for point in range(len(codes)):
+            code = 0
+            for axis in range(3):
+                position = (clouds[cloud, point, axis] + 1) * (cells // 2)
+                cell = int(min(position, cells - 1)) if position > 0 else 0  # NaN gives 0.
+                for bit in range(_MORTON_BITS):
+                    code |= (cell >> bit & 1) << (3 * bit + axis)
+            codes[point] = code
+            starts[code + 1] += 1
+        starts = starts.cumsum()
+        for point in range(len(codes)):
+            order[cloud, starts[codes[point]]] = point
+            starts[codes[point]] += 1

@@ -31,20 +31,23 @@ def pack_panels(weight: NDArray[Any]) -> NDArray[Any]:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def multiply_tile(typing: Any, rows: Any, start: Any, panel: Any, tile: Any) -> Any:
+def multiply_tile(typing: Any, rows: Any, start: Any, columns: Any, panel: Any, tile: Any) -> Any:
     """Set `tile` (ROWS, LANES) to `rows[start : start + ROWS] @ panel`.
 
-    Past the end of `rows`, the last row repeats. All arrays are C-contiguous and of one type: a
+    Only the `columns` of `rows` are summed, so the others must be zero. Past the end of `rows`,
+    the last row repeats. All arrays are C-contiguous, and all but `columns` are of one type: a
     float, or int32. An int32 of `rows` or `panel` holds two int16 terms of the sum, which
     processors multiply at the cost of one float.
     """
     if any(array.layout != "C" or array.dtype != tile.dtype for array in (rows, panel, tile)):
         return None
+    if columns.layout != "C" or columns.dtype != types.int32:
+        return None
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        left, right, out = (
+        left, listed, right, out = (
             context.make_array(signature.args[position])(context, builder, arguments[position])
-            for position in (0, 2, 3)
+            for position in (0, 2, 3, 4)
         )
         count, depth = cgutils.unpack_tuple(builder, left.shape)
         index = count.type
@@ -61,10 +64,11 @@ def multiply_tile(typing: Any, rows: Any, start: Any, panel: Any, tile: Any) -> 
             builder.select(builder.icmp_signed("<", n, last), n, last) for n in row_indices
         ]
         accumulators = [cgutils.alloca_once_value(builder, vector(None)) for _ in row_indices]
-        with cgutils.for_range(builder, depth) as term:
-            weights = builder.load(vector_pointer(right, term.index), align=4)
+        with cgutils.for_range(builder, listed.nitems) as term:
+            column = builder.zext(builder.load(builder.gep(listed.data, [term.index])), index)
+            weights = builder.load(vector_pointer(right, column), align=4)
             for number, accumulator in zip(row_indices, accumulators, strict=True):
-                position = builder.add(builder.mul(number, depth), term.index)
+                position = builder.add(builder.mul(number, depth), column)
                 value = builder.load(builder.gep(left.data, [position]))
                 values = builder.insert_element(vector(None), value, index(0))
                 values = _shuffle(builder, values, [0] * LANES)
@@ -74,7 +78,7 @@ def multiply_tile(typing: Any, rows: Any, start: Any, panel: Any, tile: Any) -> 
         for row, accumulator in enumerate(accumulators):
             builder.store(builder.load(accumulator), vector_pointer(out, index(row)), align=4)
 
-    return types.void(rows, types.intp, panel, tile), emit
+    return types.void(rows, types.intp, columns, panel, tile), emit
 
 
 def _add_product(builder: Any, accumulator: Any, a: Any, b: Any) -> Any:

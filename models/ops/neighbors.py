@@ -1,4 +1,4 @@
-"""Neighbour search in point clouds: ball query, k nearest neighbours and a neighbourhood argmax."""
+"""Neighbour search in point clouds: ball query, nearest neighbours, their argmax, and sorting."""
 
 from functools import partial
 
@@ -91,3 +91,9 @@ def neighbor_argmax(values: Tensor, neighbours: Tensor) -> Tensor:
     return torch.cat(
         [indices.gather(2, gather_rows(rows, indices).argmax(dim=2)) for rows, indices in parts]
     )
+
+
+def sort_spatially(clouds: Tensor) -> Tensor:
+    """Reorder the points of normalised CPU `clouds` (B, N, C), so that near ones are adjacent."""
+    order = compute_indices(cpu_kernels.morton_order, clouds.shape[:2], clouds)
+    return gather_rows(clouds, order)

@@ -7,8 +7,10 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from meshwb.core.parallel import on_cpu
 from meshwb.models.cards import Card
 from meshwb.models.layers import LinearBNAct
+from meshwb.models.ops.neighbors import sort_spatially
 from meshwb.models.point.base import PointCloudNetwork
 
 
@@ -92,6 +94,9 @@ class PointNet(PointCloudNetwork):
 
     def forward(self, clouds: Tensor, exact: bool = True) -> Tensor:
         """Return the logits (B, C) of clouds (B, N, 3)."""
+        if on_cpu(clouds) and not self.training:
+            # Near points have zeros in the same features, which the CPU's kernels then skip.
+            clouds = sort_spatially(clouds)
         if self.input_transform is not None:
             clouds = self.input_transform(clouds, exact)
         features = self.first(clouds)

@@ -29,6 +29,7 @@ NO_DRAWING = {r".* --screenshot .*": "needs EGL"} if not ctypes.util.find_librar
 TEXTS = {page.name: page.read_text("utf-8") for page in PAGES}
 MODELNET_FILES = {
     "samples/chair": "ModelNet10/chair/test/chair_0942.off",
+    "samples/guitar": "ModelNet10/chair/test/chair_0942.off",
     "samples/table": "ModelNet10/table/test/table_0441.off",
     "samples/vase": "ModelNet10/bed/test/bed_0595.off",
     "samples/sofa": "ModelNet10/sofa/test/sofa_0699.off",
@@ -93,7 +94,7 @@ def modelnet(shared, tmp_path_factory):
 
 def test_the_readmes_first_steps_work_on_modelnet10(modelnet, new_workspace, capsys):
     reader = Reader(TEXTS["README.md"], capsys)
-    replacements = modelnet | {"attacked/dining_chair.obj": "attacked/chair_0942.obj"}
+    replacements = modelnet | {"attacked/acoustic_guitar.obj": "attacked/chair_0942.obj"}
     for command in COMMANDS["README.md"]:
         if not any(re.fullmatch(listed, str(command)) for listed in ONLY_PARSED | NO_DRAWING):
             reader.meshwb(*(replacements.get(word, word) for word in command.words))

@@ -87,13 +87,13 @@ def test_points_from_meshes_are_classified(name):
     assert np.mean(answers(name, points) == [entry.label for entry in entries]) > 0.8
 
 
-def test_only_the_rotated_pointnet_keeps_its_accuracy_under_turns():
-    entries = find_meshes(sample_meshes.FOLDER) * 4
-    points = torch.stack([sample_cloud(read_mesh(entry.path), 1024, 0) for entry in entries])
+def test_only_the_rotated_pointnet_keeps_its_accuracy_under_turns(shared):
+    with np.load(shared / "data/modelnet40_points_test.npz") as data:
+        points, labels = data["points"][::12], data["classes"][data["labels"][::12]]
     torch.manual_seed(0)
-    turned, labels = rotate_randomly(points, "up"), [entry.label for entry in entries]
+    turned = rotate_randomly(torch.tensor(points).float(), "up")
     assert np.mean(answers("pointnet-modelnet40-rotated", turned) == labels) > 0.8
-    assert np.mean(answers("pointnet-modelnet40", turned) == labels) < 0.75
+    assert np.mean(answers("pointnet-modelnet40", turned) == labels) < 0.6
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -235,6 +235,7 @@ def test_training_goes_on_from_a_model_with_its_classes_axes_and_layers(tmp_path
     card = train(settings, tmp_path / "m.safetensors", tmp_path, "cpu")
     assert (card.classes, card.up, card.normalisation) == (("slab", "mast", "pipe"), "y", "cube")
     assert card.correct == card.total == 3 and "starting from theirs" in card.data
+    assert card.fine_tuned_from == "theirs"
     before, after = state["fc1.weight"], load_file(tmp_path / "m.safetensors")["fc1.weight"]
     assert 0.9 < torch.cosine_similarity(before.flatten(), after.flatten().float(), dim=0) < 1
 
