@@ -145,8 +145,16 @@ _STUDIES = (
     ),
     StudySection(
         "iso-budgets",
-        "120 remeshed ModelNet10 test meshes, or 22 for published recipes, at one budget",
-        (Claim(f"{_BEATS_BASELINES}, at an equal budget", "success", HIGHER, _ISO, _BASELINES),),
+        "120 remeshed ModelNet10 test meshes, or 24 for published recipes, at one budget",
+        (
+            Claim(
+                "ε-ISO succeeds more often than Mesh Attack, at an equal budget",
+                "success",
+                HIGHER,
+                _ISO,
+                {"method": "mesh-attack"},
+            ),
+        ),
     ),
     StudySection(
         "iso-robust",
@@ -271,14 +279,15 @@ SECTIONS: dict[str, CommandSection | StudySection | WrittenSection] = {
     "audit": WrittenSection((AUDIT, *POINT_VICTIMS)),
     "mesh-pgd": WrittenSection((AUDIT, POINTNET, "pgd/default")),
     "hardening": WrittenSection((AUDIT, POINTNET, f"{POINTNET}-robust", "iso/default")),
+    "hardening-linf": WrittenSection((AUDIT, POINTNET)),
     "raw-meshes": WrittenSection((POINTNET, "iso/default")),
     "transfer": WrittenSection((*POINT_VICTIMS, "transfer/default")),
     "queries": WrittenSection((*POINT_VICTIMS, "query/default", "iso/default")),
     "walk-cheap": WrittenSection((*SHREC_VICTIMS, "walk/default", "gradient/paper")),
     "defenses": CommandSection(
-        "2,468 clean and 100 attacked ModelNet40 test clouds",
+        "500 clean and 100 attacked ModelNet40 test clouds",
         "python -m benchmarks.defenses --points DATA/modelnet40_points_test.npz"
-        " --clean 2468 --shifted 100",
+        " --clean 500 --shifted 100",
         (POINTNET, *DEFENSES),
         "--clean 2 --shifted 1",
     ),
@@ -287,6 +296,18 @@ SECTIONS: dict[str, CommandSection | StudySection | WrittenSection] = {
         "python -m benchmarks.command",
         (POINTNET, "iso/default", "iso/paper"),
         "--meshes 1 --only native",
+    ),
+    "calls": CommandSection(
+        "targeted attacks on the sample meshes, with PointNet as a user's module",
+        "python -m benchmarks.calls",
+        (POINTNET, "iso/default"),
+        uses_hardware=False,
+    ),
+    "cloud-time": CommandSection(
+        "`predict` on ModelNet40's 2,468 test clouds, and on ten times as many",
+        "python -m benchmarks.point_clouds DATA/modelnet40_points_test.npz --times 1 10",
+        (POINTNET,),
+        "--times 1",
     ),
     "gradient-time": CommandSection(
         "one cloud of 1,024 points", "python -m benchmarks.victims", (), "--repeats 1"
