@@ -285,9 +285,9 @@ SECTIONS: dict[str, CommandSection | StudySection | WrittenSection] = {
     "queries": WrittenSection((*POINT_VICTIMS, "query/default", "iso/default")),
     "walk-cheap": WrittenSection((*SHREC_VICTIMS, "walk/default", "gradient/paper")),
     "defenses": CommandSection(
-        "500 clean and 100 attacked ModelNet40 test clouds",
+        "2,468 clean and 100 attacked ModelNet40 test clouds",
         "python -m benchmarks.defenses --points DATA/modelnet40_points_test.npz"
-        " --clean 500 --shifted 100",
+        " --clean 2468 --shifted 100",
         (POINTNET, *DEFENSES),
         "--clean 2 --shifted 1",
     ),
