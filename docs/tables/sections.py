@@ -140,10 +140,6 @@ _STUDIES = (
         ),
     ),
     StudySection(
-        "iso-other-classes",
-        "120 remeshed SHREC11 test meshes, or 30 for the published recipe",
-    ),
-    StudySection(
         "iso-budgets",
         "120 remeshed ModelNet10 test meshes, or 24 for published recipes, at one budget",
         (
@@ -276,6 +272,15 @@ SECTIONS: dict[str, CommandSection | StudySection | WrittenSection] = {
         uses_hardware=False,
     ),
     **{section.name: section for section in _STUDIES},
+    "iso-other-classes": CommandSection(
+        "targeted attacks on PointNet, with the 30 classes of SHREC11, which no default of `iso`"
+        " was tuned on",
+        "python -m benchmarks.other_classes DATA/shrec_16",
+        (POINTNET, "iso/default", "iso/paper"),
+        "--shapes 2 --published 1",
+        format_body=str.strip,
+        uses_hardware=False,
+    ),
     "audit": WrittenSection((AUDIT, *POINT_VICTIMS)),
     "mesh-pgd": WrittenSection((AUDIT, POINTNET, "pgd/default")),
     "hardening": WrittenSection((AUDIT, POINTNET, f"{POINTNET}-robust", "iso/default")),
