@@ -147,10 +147,10 @@ def describe_hardware() -> str:
 
 
 def _check_complete(workspace: Workspace, series: list[Series]) -> None:
-    """Raise unless every shape has a result, or has a remeshed copy that no budget is left for."""
+    """Raise unless every shape has a result, or remeshing alone has exceeded its budget."""
     states = count_states(series)
-    runs = {run.id for one in series for run in one.runs}
-    causes = (item.cause or "" for run in runs for item in list_items(workspace, run))
-    states["failed"] -= sum(REMESHING_OVER_BUDGET in cause for cause in causes)
+    items = (item for one in series for run in one.runs for item in list_items(workspace, run.id))
+    if all(REMESHING_OVER_BUDGET in (item.cause or "") for item in items if item.state == "failed"):
+        del states["failed"]
     if missing := sum(states[state] for state in ("failed", "pending", "running", "not queued")):
         raise SectionError(f"{missing} results are missing; the same command tries them again")

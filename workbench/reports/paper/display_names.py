@@ -51,7 +51,7 @@ DATA_SETS = {
     "shrec11": "SHREC11",
     "smal": "SMAL",
 }
-_VARIANTS = {"robust": "adv. trained", "imitator": "imitator"}
+_VARIANTS = {"robust": "adv. trained", "rotated": "rot. trained", "imitator": "imitator"}
 _WORDS = {
     **ROBUST_METHODS,
     **DEFENSES,
