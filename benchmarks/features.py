@@ -32,6 +32,7 @@ from meshwb.core.attacks.registry import ATTACKS
 from meshwb.core.defenses.registry import DEFENSES
 from meshwb.core.io.mesh_io import read_mesh, write_obj
 from meshwb.core.mesh.mesh import Mesh
+from meshwb.models.training.point_task import sample_cloud
 from meshwb.sample_meshes import posed
 from meshwb.workbench.jobs.worker.launch import stop_worker, worker_status
 from meshwb.workbench.specs.attack import DEFAULT_VICTIM
@@ -50,6 +51,7 @@ SHORTENED = {
     "spectral": {"steps": 100},
 }
 """The published recipes, with a share of their steps. Their time grows in proportion."""
+ON_CLOUDS = ("drop", "add", "ops")
 STUDY = 'meshes = "meshes"\ntarget = "random"\nsteps = [10, 20]\n[[evaluate]]\ndefense = "sor"\n'
 KEYS = {
     "Workbench, cold: first health and predictions": ("", "2,000"),
@@ -69,15 +71,17 @@ class Row:
     title: str
     command: str
     python: str = ""
-    """The same work, given `meshwb`, the list `meshes`, and the `results` of run 1."""
+    """The same work, given `meshwb`, the lists `meshes` and `clouds`, and run 1's `results`."""
     cold: bool = False
     """Whether there is no worker, and Python has a new process too."""
     compiles: bool = False
     """Whether numba's cache is empty."""
 
 
-def twins(title: str, verb: str, cold: bool = False, compiles: bool = False, **options) -> Row:
-    word, name = ("1", "results") if verb == "evaluate" else ("meshes", "meshes")
+def twins(
+    title: str, verb: str, cold: bool = False, compiles: bool = False, on: str = "meshes", **options
+) -> Row:
+    word, name = ("1", "results") if verb == "evaluate" else (on, on)
     flags = [
         f"--{key}={value}" if verb == "predict" else f"--set={key}={value}"
         for key, value in options.items()
@@ -94,6 +98,9 @@ def rows(workspace: Workspace) -> Iterator[Row]:
     yield Row("Prepare: sound meshes", "data prepare classes")
     yield Row("Prepare: open meshes", "data prepare open")
     yield from attack_rows(workspace)
+    for on in ("meshes", "clouds"):
+        yield twins(f"Audit: {on}", "audit", on=on, max_shift=0.03)
+    yield Row("Harden: one epoch", "harden --data classes --set epochs=1 --set audit_shapes=1")
     for defense in DEFENSES:
         yield twins(f"Defence: `{defense}`, replayed", "evaluate", defense=defense)
         yield twins(f"Defence: `{defense}`, adaptive", "attack", defense=defense)
@@ -122,8 +129,9 @@ def rows(workspace: Workspace) -> Iterator[Row]:
 def attack_rows(workspace: Workspace) -> Iterator[Row]:
     for name, attack in ATTACKS.items():
         victim = "meshnet-modelnet10" if attack.uses_imitator else DEFAULT_VICTIM
+        on = "clouds" if name in ON_CLOUDS else "meshes"
         if name == "iso" or name not in SHORTENED:
-            yield twins(f"Attack: `{name}`", "attack", attack=name, victim=victim)
+            yield twins(f"Attack: `{name}`", "attack", on=on, attack=name, victim=victim)
         if settings := SHORTENED.get(name):
             shown = ", ".join(f"{key}={value}" for key, value in settings.items())
             yield twins(f"Attack: `{name}`, {shown}", "attack", attack=name, **settings)
@@ -146,7 +154,7 @@ def output_rows() -> Iterator[Row]:
 
 
 def generate(count: int) -> None:
-    """Stretched and bent sample meshes: unlabelled, with a side cut off, and in classes; poses."""
+    """Stretched and bent sample meshes: unlabelled, as clouds, cut open, and in classes; poses."""
     for number in range(max(count, 2 * len(CLASSES))):
         name, random = CLASSES[number % len(CLASSES)], np.random.default_rng(number)
         mesh = read_mesh(meshwb.sample(name))
@@ -158,6 +166,8 @@ def generate(count: int) -> None:
         write_obj(Path("classes", name, file), mesh)
         if number < count:
             write_obj(Path("meshes", file), mesh)
+            Path("clouds").mkdir(exist_ok=True)
+            np.save(Path("clouds", file).with_suffix(".npy"), sample_cloud(mesh, 1024, number))
             left = mesh.vertices[mesh.faces[:, 0], 0]
             kept = mesh.faces[left < np.quantile(left, 0.7)]
             write_obj(Path("open", file), Mesh(mesh.vertices, kept))
@@ -209,6 +219,7 @@ def time_rows(workspace: Workspace, chosen: list[Row]) -> None:
     meshes = sorted(map(str, Path("meshes").iterdir()))
     command("attack meshes --target random --out scans")
     names = {"meshwb": meshwb, "meshes": meshes, "results": meshwb.attack(meshes, target="random")}
+    names["clouds"] = sorted(map(str, Path("clouds").iterdir()))
     for row in chosen:
         with state_for(workspace, row):
             typed, called = timed(workspace, lambda row=row: command(row.command)), None
