@@ -13,7 +13,7 @@ from meshwb.core.attacks.robust.config import RobustSettings
 from meshwb.core.attacks.run import run_attack
 from meshwb.core.evaluation.budget import Budget
 from meshwb.core.mesh.mesh import Mesh
-from meshwb.core.ops import surface_queries
+from meshwb.core.ops import gauss_newton, surface_queries
 from tests.devices.marks import off_the_cpu
 from tests.devices.support import CASES, assert_alike, shipped, toy
 
@@ -40,6 +40,12 @@ RECIPES = [
 def _same_ties(monkeypatch):
     """A vertex is equally close to all its faces, and a BVH picks another one than a GPU does."""
     monkeypatch.setattr(surface_queries, "on_cpu", lambda _: False)
+
+
+@pytest.fixture(autouse=True)
+def _same_hessian(monkeypatch):
+    """Its rounding decides the signs of the eigenvectors along which `query` draws its probes."""
+    monkeypatch.setattr(gauss_newton, "on_cpu", lambda _: False)
 
 
 def moves(attack, device, preset="default", robust=None, cases=CASES, **changes):
