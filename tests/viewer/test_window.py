@@ -49,6 +49,12 @@ def mismatch():
     return (clean != attacked).sum() / max(clean.sum(), 1)
 
 
+def viewer_process():
+    ours = psutil.Process().children()
+    (viewer,) = [child for child in ours if "meshwb.workbench.viewer" in child.cmdline()]
+    return viewer
+
+
 def warm():
     attacked = halves()[1]
     return (attacked[..., 0] > attacked[..., 2] + 40).any()
@@ -65,7 +71,9 @@ def test_both_meshes_turn_and_zoom_under_one_camera(open_window, run_folder):
     until(lambda: (outlines()[0] != before).mean() > 0.05 and mismatch() < 0.03)
     xdotool("mouseup 1 click --repeat 9 4")
     until(lambda: outlines()[0].sum() > 2 * before.sum() and mismatch() < 0.03)
-    xdotool("key r")
+    viewer_process().suspend()  # as on a busy machine, one frame gets both the wheel and the key
+    xdotool("click 4 key r")
+    viewer_process().resume()
     until(lambda: (outlines()[0] == before).all())
     xdotool("key q")
     assert closed.result(PATIENCE) is None
@@ -123,9 +131,7 @@ def test_runs_stand_in_a_grid_with_their_walks(open_window, make_result, tmp_pat
 
 def test_a_crash_reaches_the_caller_as_a_message(open_window):
     closed = open_window(FOLDER / "table/dining_table.obj")
-    ours = psutil.Process().children()
-    (viewer,) = [child for child in ours if "meshwb.workbench.viewer" in child.cmdline()]
-    viewer.send_signal(signal.SIGSEGV)
+    viewer_process().send_signal(signal.SIGSEGV)
     with pytest.raises(MeshwbError, match="the viewer stopped: Segmentation fault"):
         closed.result(PATIENCE)
 

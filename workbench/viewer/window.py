@@ -221,10 +221,10 @@ class Window:
         caption = hud.caption_height()
         if (room := min(cell[0], cell[1] - caption)) <= 0:
             return
-        if self._zoom is None:
+        if self._zoom is None:  # a reset also discards the wheel's steps of the same frame
             ps.look_at(6 * LENGTH_SCALE * camera_direction(self.options), (0, 0, 0))
             self._zoom = 1.0
-        if not gui.GetIO().WantCaptureMouse:  # Polyscope's own steps of zoom are too small to use
+        elif not gui.GetIO().WantCaptureMouse:  # Polyscope's own steps of zoom are too small to use
             self._zoom = float(np.clip(self._zoom * ZOOM_STEP ** gui.GetIO().MouseWheel, 0.1, 10))
 
         camera = ps.get_view_camera_parameters()
