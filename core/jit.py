@@ -18,7 +18,7 @@ def compiled(function: Function, **options: Any) -> Function:
     The kernel releases the GIL and divides by zero as NumPy does. `options` go to `numba.njit`.
     """
     # Unless `fastmath` is stated, numba takes it from whichever kernel calls this one first.
-    defaults = {"nogil": True, "error_model": "numpy", "fastmath": False}
+    defaults = {"nogil": True, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
     kernel = numba.njit(**defaults | options)(function)
     kernel._cache = KernelCache(kernel)
     return cast(Function, kernel)

@@ -4,6 +4,7 @@ That margin differs widely between victims. It is measured once, when the imitat
 that the attack needs no queries to find it.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
@@ -18,6 +19,8 @@ from meshwb.core.mesh.mesh import Mesh
 from meshwb.core.victims.base import Victim
 
 CONFIDENCES = 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.5, 8.0, 10.0, 12.0
+MIN_LEVELS = 3
+"""A few meshes cannot tell near confidences apart, so one is tried for each mesh, or this many."""
 SAFE_MARGIN = 0.2
 """An attack counts as transferred once the victim's margin, in logits, reaches this."""
 MAX_FAILURE_RATE = 0.07
@@ -49,9 +52,10 @@ def calibrate_confidence(
         Case(mesh, int(query_victim(mesh).argmax()), None, seed) for seed, mesh in enumerate(meshes)
     ]
     allowed = int(MAX_FAILURE_RATE * len(cases))
+    stride = math.ceil(len(CONFIDENCES) / max(len(cases), MIN_LEVELS))
     # An attack that transfers at one confidence may fail at the next, so all meshes are retried.
     # Earlier failures go first, so that a confidence that is too low is rejected sooner.
-    for confidence in CONFIDENCES:
+    for confidence in reversed(CONFIDENCES[::-stride]):
         failed = {case.seed for case in islice(find_failures(cases, confidence), allowed + 1)}
         if len(failed) <= allowed:
             break

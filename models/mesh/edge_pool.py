@@ -46,8 +46,11 @@ def collapse_edges(
         flags = np.repeat(edges.lists_stale_edge[:, None], 3, axis=1)
     else:
         flags = np.zeros((origin.max() + 1, 3), np.bool_)
+    starts = np.cumsum(edges.counts) - edges.counts
+    by_mesh = zip(starts, np.split(costs, starts[1:]), strict=True)
+    order = np.concatenate([start + np.argsort(own, kind="stable") for start, own in by_mesh])
     counts, absorbed = _collapse_all(
-        next_half, origin, edges.counts, costs, target_counts, flags, keep_stale_edges
+        next_half, origin, edges.counts, order, target_counts, flags, keep_stale_edges
     )
     alive = next_half != _DELETED
     renumbered = np.cumsum(alive) - 1
@@ -62,24 +65,25 @@ def _collapse_all(
     next_half: Indices,
     origin: Indices,
     counts: Indices,
-    costs: Floats,
+    order: Indices,
     target_counts: Indices,
     flags: NDArray[np.bool_],
     keep_stale_edges: bool,
 ) -> tuple[Indices, Indices]:
     """Pool every mesh, changing `next_half`, `origin` and the vertices' `flags` (V, 3) in place.
 
-    Returns each mesh's new count, and (N, 2) pairs of an edge and one that it absorbed.
+    `order` lists each mesh's edges in turn, the cheapest first. Returns each mesh's new count, and
+    (N, 2) pairs of an edge and one that it absorbed.
     """
-    absorbed = np.empty((2 * len(costs), 2), np.int64)
+    absorbed = np.empty((2 * len(order), 2), np.int64)
     record_count = 0
-    seen_from = np.full(origin.max() + 1, -1)
-    blocked = np.zeros(len(costs), np.bool_)
+    seen_from = np.full(len(flags), -1)
+    blocked = np.zeros(len(order), np.bool_)
     remaining = counts.copy()
     first = 0
     for mesh, count in enumerate(counts):
         first_ends = origin[2 * first : 2 * first + 2].copy()
-        for edge in first + np.argsort(costs[first : first + count], kind="mergesort"):
+        for edge in order[first : first + count]:
             if remaining[mesh] <= target_counts[mesh]:
                 break
             if next_half[2 * edge] == _DELETED:
@@ -129,8 +133,8 @@ def _remove_apex(next_half: Indices, half: int, absorbed: Indices) -> None:
     for place in range(3):
         inward = next_half[half]
         rim[place] = half
-        absorbed[2 * place] = half // 2, inward // 2
-        absorbed[2 * place + 1] = half // 2, next_half[inward] // 2
+        _record(absorbed, 2 * place, half // 2, inward // 2)
+        _record(absorbed, 2 * place + 1, half // 2, next_half[inward] // 2)
         half = next_half[inward ^ 1]
     for place in range(3):
         _delete(next_half, next_half[rim[place]])
@@ -232,12 +236,19 @@ def _collapse(next_half: Indices, origin: Indices, edge: int, absorbed: Indices)
     for side in range(2):
         kept = next_half[2 * edge + side]
         third = next_half[kept]
-        absorbed[2 * side] = kept // 2, third // 2
-        absorbed[2 * side + 1] = kept // 2, edge
+        _record(absorbed, 2 * side, kept // 2, third // 2)
+        _record(absorbed, 2 * side + 1, kept // 2, edge)
         next_half[kept] = next_half[third ^ 1]
         next_half[next_half[next_half[kept]]] = kept
         _delete(next_half, third)
     _delete(next_half, 2 * edge)
+
+
+@compiled
+def _record(absorbed: Indices, row: int, survivor: int, merged: int) -> None:
+    # Assigning a whole row would have numba compile its error messages, which takes seconds.
+    absorbed[row, 0] = survivor
+    absorbed[row, 1] = merged
 
 
 @compiled

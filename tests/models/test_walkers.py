@@ -236,8 +236,24 @@ def test_the_confidence_is_one_that_fools_all_the_meshes_at_once(monkeypatch):
 
     def ask(trial):
         seed, confidence = trial if isinstance(trial, tuple) else (None, 0)
-        fooled = confidence >= 3 or confidence == 1 + seed / 2 if confidence else False
+        fooled = confidence >= 3 or confidence == 1 + seed % 2 / 2 if confidence else False
         return torch.tensor([0.0, 1.0 if fooled else -1.0])
 
     monkeypatch.setattr(calibration, "run_attack", attack)
-    assert calibration.calibrate_confidence(longest_axis(), ask, [torus()] * 2) == 3
+    assert calibration.calibrate_confidence(longest_axis(), ask, [torus()] * 11) == 3
+
+
+@pytest.mark.parametrize(("meshes", "tried"), [(1, [2, 5, 12]), (6, [1, 2, 3, 5, 8, 12])])
+def test_few_meshes_calibrate_among_few_confidences(meshes, tried, monkeypatch):
+    seen = []
+
+    def attack(recipe, settings, victim, cases, **surrogates):
+        seen.append(settings.confidence)
+        return [Proposal(case.mesh) for case in cases]
+
+    def never_fooled(mesh):
+        return torch.tensor([1.0, 0.0])
+
+    monkeypatch.setattr(calibration, "run_attack", attack)
+    assert calibration.calibrate_confidence(longest_axis(), never_fooled, [torus()] * meshes) == 12
+    assert seen == tried
