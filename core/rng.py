@@ -32,7 +32,7 @@ class BatchedRNG:
         """Create one stream for each seed. Another `purpose` gives independent streams."""
         return cls(torch.tensor([derive_seed(seed, purpose) for seed in seeds], device=device))
 
-    def __getitem__(self, rows: list[int]) -> "BatchedRNG":
+    def __getitem__(self, rows: list[int] | Tensor) -> "BatchedRNG":
         """Return a copy of the streams in these rows, at their current position."""
         return BatchedRNG(self.seeds[rows], self.counter)
 
@@ -54,7 +54,7 @@ class BatchedRNG:
         first = self.counter + 1
         self.counter += count
         positions = torch.arange(first, self.counter + 1, device=self.seeds.device)
-        state = self.seeds[:, None] + positions * _INCREMENT
+        state = self.seeds[:, None].add(positions, alpha=_INCREMENT)
         for shift, multiplier in _ROUNDS:
             state = (state ^ _shift_right(state, shift)) * multiplier
         return state

@@ -37,6 +37,10 @@ class EarlyStopping:
         self._recent = task.batch.vertices.new_full((len(task.batch), WINDOW), torch.nan)
         self._wait = torch.zeros_like(self.calls)
 
+    def any_random(self, rows: list[int]) -> bool:
+        """Return `is_random[rows].any()`, without waiting for the device."""
+        return any(self._draws[row] > 1 for row in rows)
+
     def restart(self) -> None:
         """Forget the margins so far, because the attack goes on from another point."""
         self._recent.fill_(torch.nan)

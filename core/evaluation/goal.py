@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -33,17 +34,21 @@ class Goal:
 
     def log_odds(self, logits: Tensor) -> Tensor:
         """Map (B, draws, C) logits to the (B, draws) log odds of the wanted classes."""
-        wanted, rest = self._split(logits)
-        return wanted.logsumexp(2) - rest.logsumexp(2)
+        wanted, rest = self._split(logits).logsumexp(3).unbind(2)
+        return wanted - rest
 
     def margins(self, logits: Tensor) -> Tensor:
         """Map (B, draws, C) logits to (B, draws) Carlini-Wagner margins, positive on success.
 
         A margin is the largest logit of a wanted class minus the largest logit of any other.
         """
-        wanted, rest = self._split(logits)
-        return wanted.amax(2) - rest.amax(2)
+        wanted, rest = self._split(logits).amax(3).unbind(2)
+        return wanted - rest
 
-    def _split(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        wanted = self.wanted[:, None]
-        return logits.masked_fill(~wanted, -torch.inf), logits.masked_fill(wanted, -torch.inf)
+    def _split(self, logits: Tensor) -> Tensor:
+        """Return (B, draws, 2, C): the wanted classes' logits and the others, padded with -inf."""
+        return logits[:, :, None].where(self._groups, -torch.inf)
+
+    @cached_property
+    def _groups(self) -> Tensor:
+        return torch.stack([self.wanted, ~self.wanted], dim=1)[:, None]

@@ -238,7 +238,7 @@ class MeshBatch:
     @cached_property
     def vertex_areas(self) -> Tensor:
         """The barycentric area (B, V) of each vertex: a third of the area of its faces."""
-        return self.sum_at_vertices(self.double_areas[:, None, None] / 6)[:, 0]
+        return self.sum_at_vertices(self.double_areas[:, None, None] / 6).squeeze(1)
 
     def sum_at_vertices(self, values: Tensor) -> Tensor:
         """Sum corner values (B, D, 3, F) or face values (B, D, 1, F) at vertices (B, D, V)."""

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from meshwb.core.mesh.batch import EPS, MeshBatch, dot, gather, weighted_mean
-from meshwb.core.ops.sampling import BarycentricPoints
 from meshwb.core.ops.surface_queries import SurfaceQueries
 
 POINT_TO_POINT_WEIGHT = 0.1
@@ -20,39 +19,50 @@ _NORMAL_OFFSET = 1e-3
 
 @dataclass(frozen=True)
 class ClosestPoints:
-    """The closest point on one batch's surfaces to each vertex of another batch.
+    """The closest points between B deformed meshes and their clean ones, in both directions.
 
     As in point-to-plane ICP, the correspondences are found every few steps and held fixed in
-    between.
+    between. The two directions share each kernel as one batch of 2B rows. The first B rows go from
+    the deformed vertices to the clean surfaces.
     """
 
-    sites: BarycentricPoints
-    directions: Tensor
-    """(B, 3, V) unit vectors from each closest point towards its vertex."""
+    clean: MeshBatch
+    corners: Tensor
+    """(2B, 3, V) long: the corners of the face that each vertex's closest point lies on."""
+    weights: Tensor
+    """(2B, 3, V) the barycentric coordinates of those points."""
+    metric: Tensor
+    """(2B, 3, 3, V) the quadratic form that turns an offset from one into a squared distance."""
 
     @classmethod
     @torch.no_grad()
     def from_meshes(
-        cls, source: MeshBatch, surface: MeshBatch, queries: SurfaceQueries
+        cls, meshes: MeshBatch, clean: MeshBatch, queries: SurfaceQueries
     ) -> "ClosestPoints":
-        """Find the closest points on `surface`."""
-        sites = queries.closest_points(surface, source.vertices)
-        offsets = (source.vertices - sites.positions(surface)).mT
-        normals = gather(surface.normals, sites.faces)
+        """Find the closest points between the deformed `meshes` and `clean`."""
+        twice = [*range(len(clean))] * 2
+        surfaces = clean[twice].with_vertices(torch.cat([clean.vertices, meshes.vertices]))
+        points = torch.cat([meshes.vertices, clean.vertices])
+        sites = queries[twice].closest_points(surfaces, points)
+        offsets = (points - sites.positions(surfaces)).mT
+        normals = gather(torch.cat([clean.normals, meshes.normals]), sites.faces)
         side = torch.where(dot(offsets, normals) < 0, -1, 1)[:, None]
-        away = offsets + _NORMAL_OFFSET * normals * side
-        return cls(sites, away * (dot(away, away) + EPS).rsqrt()[:, None])
+        away = offsets.addcmul(normals, side, value=_NORMAL_OFFSET)
+        to_plane = away[:, :, None] * (away / (dot(away, away) + EPS)[:, None])[:, None]
+        to_point = torch.eye(3, dtype=away.dtype, device=away.device)[..., None]
+        corners = gather(surfaces.topology.faces, sites.faces)
+        return cls(clean, corners, sites.weights, to_plane.lerp(to_point, POINT_TO_POINT_WEIGHT))
 
-    def mean_squared_distance(self, source: MeshBatch, surface: MeshBatch) -> Tensor:
-        """Return the area-weighted mean squared distance (B,) from `source` to `surface`.
+    def chamfer(self, meshes: MeshBatch) -> Tensor:
+        """Return the area-weighted mean squared distance (B,), summed over both directions.
 
-        The value is exact at the vertices until either batch moves, and is then a point-to-plane
+        The value is exact at the vertices until `meshes` move, and is then a point-to-plane
         estimate.
         """
-        offsets = source.vertices.mT - self.sites.positions(surface).mT
-        squared = (
-            dot(offsets, self.directions)
-            .square()
-            .lerp(dot(offsets, offsets), POINT_TO_POINT_WEIGHT)
-        )
-        return weighted_mean(squared, source.vertex_areas)
+        clean = self.clean
+        points = torch.cat([meshes.vertices.mT, clean.vertices.mT])
+        surfaces = points.roll(len(clean), dims=0)
+        offsets = points - (gather(surfaces, self.corners) * self.weights[:, None]).sum(2)
+        squared = dot(offsets, (self.metric * offsets[:, None]).sum(2))
+        areas = torch.cat([meshes.vertex_areas, clean.vertex_areas])
+        return weighted_mean(squared, areas).view(2, -1).sum(0)

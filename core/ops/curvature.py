@@ -18,7 +18,7 @@ def corner_angles(meshes: MeshBatch) -> Tensor:
 
 def angle_deficits(meshes: MeshBatch) -> Tensor:
     """Return the Gaussian curvature (B, V) as 2π less a vertex's angles, not divided by area."""
-    total = meshes.sum_at_vertices(corner_angles(meshes)[:, None])[:, 0]
+    total = meshes.sum_at_vertices(corner_angles(meshes)[:, None]).squeeze(1)
     return (2 * math.pi - total) * meshes.topology.vertex_mask
 
 

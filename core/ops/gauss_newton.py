@@ -10,7 +10,7 @@ displacement c adds the distortion cᵀ JᵀJ c. This module computes JᵀJ in t
 Boundary edges are left out.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -48,12 +48,14 @@ class Residuals:
 
     def handle_hessian(self, handles: Tensor) -> Tensor:
         """Return the Hessian (B, 3K, 3K) with respect to the handles with weights (B, V, K)."""
-        return _gram(self.jacobian(handles), self.weights)
+        return gram_matrix(replace(self, gradients=self._weighted_gradients()).jacobian(handles))
 
     def diagonal_blocks(self, size: int) -> Tensor:
         """Return the Hessian's diagonal blocks (B, 3, 3, V) for V = `size` vertices."""
-        scaled = self.gradients * normalize_weights(self.weights).sqrt()[:, None, None]
-        return _scatter_add(_outer(scaled), self.vertices, size)
+        return _scatter_add(_outer(self._weighted_gradients()), self.vertices, size)
+
+    def _weighted_gradients(self) -> Tensor:
+        return self.gradients * normalize_weights(self.weights).sqrt()[:, None, None]
 
 
 def stretch_residuals(meshes: MeshBatch) -> Residuals:
@@ -86,7 +88,7 @@ def curvature_hessian(meshes: MeshBatch, handles: Tensor) -> Tensor:
     per_hinge = transfers.jacobian(handles)
     starts, ends = (transfers.vertices[:, k, :, None].expand_as(per_hinge) for k in (0, 1))
     jacobian = per_hinge.new_zeros(*handles.shape[:2], per_hinge.shape[2])
-    jacobian.scatter_add_(1, starts, per_hinge).scatter_add_(1, ends, -per_hinge)
+    jacobian.scatter_add_(1, starts, per_hinge).scatter_add_(1, ends, per_hinge.neg_())
     return _gram(jacobian, meshes.topology.vertex_mask)
 
 

@@ -334,7 +334,7 @@ def _is_safe(s: _EditableMesh, count: int, min_quality: float) -> bool:
             for z in _cells(s, z0, z1, 2):
                 entry = s.heads[x, y, z]
                 while entry:
-                    f = np.int64(s.links[entry, 0])  # or `_collides` is compiled twice
+                    f = int(np.int64(s.links[entry, 0]))  # or `_collides` is compiled twice
                     entry = s.links[entry, 1]
                     near = (s.seen[f] != search) & (s.faces[f, 0] >= 0)
                     near &= (boxes[f, 0] <= x1) & (boxes[f, 1] <= y1) & (boxes[f, 2] <= z1)

@@ -33,6 +33,8 @@ class PackedWeight:
                 self._device_matmul_max(r, use_bf16)
                 for (r,) in split_groups(size * len(self.weight), rows)
             ]
+            if len(parts) == 1:
+                return parts[0]
             values, argmax = map(torch.cat, zip(*parts, strict=True))
             return values, argmax
         array = as_array(rows)

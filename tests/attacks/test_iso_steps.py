@@ -44,7 +44,7 @@ def test_the_secant_preconditioner_inverts_the_hessian_with_the_latest_changes_a
     gradients = torch.randn(HISTORY + 4, 20, generator=generator, dtype=torch.float64)
     preconditioner = SecantPreconditioner(hessian.inverse()[None])
     for gradient in gradients:
-        preconditioner.record(gradient[None], (gradient @ hessian.inverse())[None])
+        preconditioner.record(torch.stack([gradient[None], (gradient @ hessian.inverse())[None]]))
 
     plain, damped = preconditioner(torch.eye(20, dtype=torch.float64)[None])
     changes = gradients.diff(dim=0)[-HISTORY:]

@@ -1,10 +1,14 @@
 """A step keeps a GPU busy: it waits only for work that the host must do, and starts few kernels."""
 
+from dataclasses import replace
+
 import pytest
 
 from meshwb.core.attacks.registry import ATTACKS
 from meshwb.core.attacks.robust.config import RobustSettings
 from meshwb.core.attacks.run import run_attack
+from meshwb.core.evaluation.budget import Budget
+from meshwb.core.mesh.mesh import Mesh
 from tests.devices.marks import off_the_cpu
 from tests.devices.support import CASES, shipped, waits_in
 from tests.reference.pairs import scores_and_gradient, surface_clouds
@@ -52,7 +56,7 @@ def test_the_waits_in_five_steps(name, robust, expected, device):
 
 
 @pytest.mark.parametrize("device", ["standin:0"], indirect=True)
-@pytest.mark.parametrize(("name", "most"), [("iso", 770), ("walk", 1400)])
+@pytest.mark.parametrize(("name", "most"), [("iso", 640), ("walk", 1130)])
 def test_the_kernels_in_a_step(name, most, device):
     from tests.devices.stand_in import launches
 
@@ -63,6 +67,26 @@ def test_the_kernels_in_a_step(name, most, device):
         return launches.total()
 
     assert 0 < count(2 * STEPS) - count(STEPS) < most * STEPS
+
+
+@pytest.mark.parametrize("device", ["standin:0"], indirect=True)
+def test_the_kernels_and_waits_in_a_step_of_the_audit(device):
+    from tests.devices.stand_in import launches
+
+    recipe, victim = ATTACKS["pgd"].presets["default"], shipped("pointnet-modelnet40", device)
+    clouds = [replace(case, mesh=Mesh.from_points(case.mesh.vertices[:128])) for case in CASES[:1]]
+
+    def count(steps):
+        settings = recipe.defaults.model_copy(update={"steps": steps, "give_up": None})
+        launches.clear()
+        waits = waits_in(
+            lambda: run_attack(recipe, settings, victim, clouds, budget=Budget(linf=1e-4)), device
+        )
+        return launches.total(), waits
+
+    (kernels, waits), (more_kernels, more_waits) = count(10), count(20)
+    assert 0 < more_kernels - kernels < 300 * 10
+    assert more_waits - waits <= 5 * 10
 
 
 @off_the_cpu

@@ -68,10 +68,7 @@ def test_lines_meet_a_mesh_where_libigls_rays_do(mesh):
 def test_the_differentiable_chamfer_is_near_the_judges():
     clean, moved = sphere(3), sphere(3, (1.2, 1, 0.9))
     first, second, queries = batch(clean), batch(moved), SurfaceQueries.from_meshes(batch(clean))
-    ours = sum(
-        ClosestPoints.from_meshes(a, b, queries).mean_squared_distance(a, b).item()
-        for a, b in [(first, second), (second, first)]
-    )
+    ours = ClosestPoints.from_meshes(second, first, queries).chamfer(second).item()
     assert ours == pytest.approx(chamfer(clean, moved), rel=0.02)
 
 

@@ -67,7 +67,7 @@ class ThicknessBarrier:
 
     @staticmethod
     def _signed_gaps(hits: BarycentricPoints, meshes: MeshBatch) -> Tensor:
-        return dot(hits.positions(meshes).mT - meshes.corners.sum(2) / 3, meshes.normals)
+        return dot(hits.positions(meshes).mT - meshes.corners.mean(2), meshes.normals)
 
 
 @dataclass(frozen=True)

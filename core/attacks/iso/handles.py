@@ -37,7 +37,7 @@ class HandleField:
         return (handle_shifts @ self.weights.mT).mT
 
     def handle_gradient(self, vertex_gradient: Tensor) -> Tensor:
-        """Apply the chain rule: turn a gradient (B, V, 3) into one (B, 3, K) at the handles."""
+        """Apply the chain rule: turn a gradient (B, V, D) into one (B, D, K) at the handles."""
         return vertex_gradient.mT @ self.weights
 
 

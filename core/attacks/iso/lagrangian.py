@@ -79,31 +79,34 @@ class LagrangianRule:
         state = self._state
         current = self._round
         progress = (step - 1) / max(1, current.steps - 1)
-        margins, ascent = self._call_victim(step, progress, meshes)
+        margins, deviation, ascent = self._call_victim(step, progress, meshes)
         ramp = 1 if current.index else min(1, step / current.steps / SAFETY_RAMP)
         share = FIRST_SAFETY_SHARE + (1 - FIRST_SAFETY_SHARE) * ramp
-        gap = share * (current.safety + EXTRA_SAFETY) * self._deviation() - margins.mean(1)
+        gap = share * (current.safety + EXTRA_SAFETY) * deviation - margins.mean(1)
 
         distortion = state.loss.total(terms)
-        barrier = BARRIER_SHARE * state.loss.weights.squeeze * terms["squeeze"]
-        penalised = distortion + state.log_weight.exp() * barrier
-        (descent,) = torch.autograd.grad(-penalised.sum(), meshes.vertices)
+        barrier = BARRIER_SHARE * state.loss.weights.squeeze * state.log_weight.exp()
+        penalised = distortion + barrier * terms["squeeze"]
+        (of_distortion,) = torch.autograd.grad(penalised.sum(), meshes.vertices)
 
-        pair = [state.field.handle_gradient(each).flatten(1) for each in (descent / 2, ascent)]
-        move, slope = self._move_handles(step, progress, torch.stack(pair, dim=1), gap)
+        pair = state.field.handle_gradient(torch.cat([of_distortion / -2, ascent], dim=2))
+        move, slope = self._move_handles(step, progress, pair.view(len(pair), 2, -1), gap)
         self._velocity = self._velocity.lerp(move.view_as(self._velocity), 1 - MOMENTUM)
         multiplier = state.log_weight.exp()
         weight = 2 * multiplier / slope
         # Past the first round's largest multiplier, the victim's noise would crumple the mesh.
         scale = (MAX_MULTIPLIER / multiplier).clamp_max(1)[:, None, None]
-        gradient = -scale * (descent + weight[:, None, None] * ascent)
-        return Step(self._velocity, gradient, distortion.detach() + weight * gap.relu(), margins)
+        gradient = scale * of_distortion.addcmul(weight[:, None, None], ascent, value=-1)
+        loss = distortion.detach().addcmul(weight, gap.relu())
+        return Step(self._velocity, gradient, loss, margins)
 
-    def _deviation(self) -> Tensor:
-        return self._state.variance.sqrt().clamp_min(ZScoreMargin.MIN_STD)
+    def _call_victim(
+        self, step: int, progress: float, meshes: MeshBatch
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the margins (B, draws), their standard deviation (B,), and a gradient (B, V, 3).
 
-    def _call_victim(self, step: int, progress: float, meshes: MeshBatch) -> tuple[Tensor, Tensor]:
-        """Return the margins (B, draws), and the gradient (B, V, 3) of their soft mean."""
+        The deviation is a moving average, and the gradient is that of the margins' soft mean.
+        """
         state = self._state
         task = state.task
         measures = step % MEASURE_EVERY == 1 or progress > 1 - MEASURING_SHARE
@@ -117,13 +120,14 @@ class LagrangianRule:
             rate = max(VARIANCE_RATE, 0 if self._round.index else 1 / self._measurements)
             state.variance = state.variance.lerp(margins.var(1), rate)
         softness = FIRST_TEMPERATURE + (LAST_TEMPERATURE - FIRST_TEMPERATURE) * progress
-        temperature = softness * self._deviation()
+        deviation = state.variance.sqrt().clamp_min(ZScoreMargin.MIN_STD)
+        temperature = softness * deviation
         soft_margins = task.goal.log_odds(logits / temperature[:, None, None]).mean(1) * temperature
         (gradient,) = torch.autograd.grad(soft_margins.sum(), shown.vertices)
         if self._area_gradient:
             with torch.no_grad():
                 gradient = gradient + self._area_gradient(meshes, gradient)
-        return margins, gradient
+        return margins, deviation, gradient
 
     def _move_handles(
         self, step: int, progress: float, gradients: Tensor, gap: Tensor
@@ -139,7 +143,7 @@ class LagrangianRule:
         self._squared_slopes = self._squared_slopes.lerp(squared, max(SLOPE_RATE, 1 / step))
         plain_square, damped_square = (self._squared_slopes.clamp_min(0) + EPS).unbind(1)
         slope = plain_square.sqrt()
-        self._preconditioner.record(gradients[:, 1] / slope[:, None], plain[:, 1] / slope[:, None])
+        self._preconditioner.record(torch.stack([gradients[:, 1], plain[:, 1]]) / slope[:, None])
 
         largest = MAX_MULTIPLIER * (1 + self._round.retry_level)
         multiplier = state.log_weight.exp()
@@ -152,11 +156,11 @@ class LagrangianRule:
         multiplier = multiplier.lerp(push / share, MULTIPLIER_RATE)
         state.log_weight = multiplier.clamp(MIN_MULTIPLIER, largest).log()
 
-        coefficients = torch.stack([share, push / slope], dim=1)[:, :, None]
-        move = (coefficients * directions).sum(1)
-        length = ((move * (coefficients * gradients).sum(1)).sum(1).clamp_min(0) + EPS).sqrt()
+        coefficients = torch.stack([share, push / slope], dim=1)[:, None]
+        move = coefficients @ directions
+        length = ((move @ (coefficients @ gradients).mT).clamp_min(0) + EPS).sqrt()
         max_length = self._peak_rate * min(1, 2 * schedule)
-        return move * (max_length / length).clamp_max(1)[:, None], slope
+        return move[:, 0] * (max_length[:, None] / length[:, 0]).clamp_max(1), slope
 
 
 class SecantPreconditioner:
@@ -173,9 +177,9 @@ class SecantPreconditioner:
         self._inverse_hessian = inverse_hessian
         self._history: deque[Tensor] = deque(maxlen=HISTORY + 1)
 
-    def record(self, gradient: Tensor, plain: Tensor) -> None:
-        """Remember a `gradient` (B, N) of about unit length, and its `plain` product."""
-        self._history.append(torch.stack([gradient, plain]))
+    def record(self, pair: Tensor) -> None:
+        """Remember a `pair` (2, B, N): a gradient of about unit length, and its plain product."""
+        self._history.append(pair)
 
     def __call__(self, gradients: Tensor) -> tuple[Tensor, Tensor]:
         """Multiply `gradients` (B, n, N) by the plain inverse Hessian, and by the damped one."""

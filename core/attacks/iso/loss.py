@@ -68,17 +68,19 @@ class DistortionLoss:
         self._clean_deficits = angle_deficits(clean)
         self._clean_dihedrals = dihedral_angles(clean)
         topology = clean.topology
-        # Normalised once, so that a mean in each step takes fewer kernels.
-        self._vertex_shares = normalize_weights(topology.vertex_mask)
-        self._face_shares = normalize_weights(topology.face_mask)
-        self._side_shares = normalize_weights(topology.side_share)
-        self._hinge_shares = normalize_weights(self.hinge_weights)
+        # Residuals are concatenated, so that they share the kernels that square and weight them.
+        on_vertices = normalize_weights(topology.vertex_mask)
+        on_faces = normalize_weights(topology.face_mask)
+        self._gap_shares = _concatenate([on_faces, CONTACT_WEIGHT * on_vertices])
+        on_sides, on_hinges = map(normalize_weights, (topology.side_share, self.hinge_weights))
+        shares = [on_vertices, on_sides, on_hinges, on_vertices[..., None].expand(-1, -1, 3)]
+        self._shares = _concatenate(shares)
+        self._sizes = [each.shape[1:].numel() for each in shares]
         self._term_weights = clean.vertices.new_tensor(astuple(weights))
 
     def update_correspondences(self, meshes: MeshBatch) -> None:
         """Find the closest points and the contacts of the deformed `meshes` again."""
-        self._to_clean = ClosestPoints.from_meshes(meshes, self.clean, self.queries)
-        self._from_clean = ClosestPoints.from_meshes(self.clean, meshes, self.queries)
+        self._closest = ClosestPoints.from_meshes(meshes, self.clean, self.queries)
         self._contacts = ContactBarrier.from_meshes(meshes, self.clean, self.queries)
 
     @property
@@ -89,21 +91,23 @@ class DistortionLoss:
     def terms(self, meshes: MeshBatch) -> dict[str, Tensor]:
         """Return the unweighted terms (B,), under the names of `DistortionWeights`."""
         clean = self.clean
-        thickness = excess_squeeze(self.thickness, meshes).relu()
-        contacts = excess_squeeze(self._contacts, meshes).relu()
-        squeeze = _mean_square(thickness, self._face_shares)
-        squeeze = squeeze.add(_mean_square(contacts, self._vertex_shares), alpha=CONTACT_WEIGHT)
-        stretch = meshes.side_lengths / clean.side_lengths - 1
-        chamfer = self._to_clean.mean_squared_distance(meshes, clean)
-        chamfer = chamfer + self._from_clean.mean_squared_distance(clean, meshes)
-        curvature = angle_deficits(meshes) - self._clean_deficits
+        squeezes = _concatenate([barrier.squeeze(meshes) for barrier, _ in self.barriers])
+        squeeze = ((squeezes - FREE_SQUEEZE).relu().square() * self._gap_shares).sum(1)
+        residuals = [
+            angle_deficits(meshes) - self._clean_deficits,
+            meshes.side_lengths / clean.side_lengths - 1,
+            self._bend(meshes),
+            meshes.vertices - clean.vertices,
+        ]
+        squares = (_concatenate(residuals).square() * self._shares).split(self._sizes, dim=1)
+        curvature, stretch, bend, shift = (part.sum(1) for part in squares)
         return {
-            "chamfer": chamfer,
-            "curvature": _mean_square(curvature, self._vertex_shares),
-            "stretch": _mean_square(stretch, self._side_shares),
-            "bend": _mean_square(self._bend(meshes), self._hinge_shares),
+            "chamfer": self._closest.chamfer(meshes),
+            "curvature": curvature,
+            "stretch": stretch,
+            "bend": bend,
             "squeeze": self.barrier_scale * squeeze,
-            "shift": _mean_square(meshes.vertices - clean.vertices, self._vertex_shares[..., None]),
+            "shift": shift,
         }
 
     def total(self, terms: dict[str, Tensor]) -> Tensor:
@@ -130,11 +134,6 @@ class DistortionLoss:
         return (dihedral_angles(meshes) - self._clean_dihedrals + math.pi) % math.tau - math.pi
 
 
-def excess_squeeze(barrier: Barrier, meshes: MeshBatch) -> Tensor:
-    """Return each gap's squeeze beyond `FREE_SQUEEZE`. It is negative where there is no penalty."""
-    return barrier.squeeze(meshes) - FREE_SQUEEZE
-
-
 def _discount_slivers(clean: MeshBatch) -> Tensor:
     """Return (B, H) weights that are below 1 beside a sliver, whose normal turns invisibly."""
     aspect = clean.double_areas / clean.squared_side_lengths.amax(1)
@@ -142,5 +141,5 @@ def _discount_slivers(clean: MeshBatch) -> Tensor:
     return gather(face_weights, clean.topology.hinge_faces)[:, 0].amin(1)
 
 
-def _mean_square(residuals: Tensor, shares: Tensor) -> Tensor:
-    return (residuals.square() * shares).flatten(1).sum(1)
+def _concatenate(parts: list[Tensor]) -> Tensor:
+    return torch.cat([part.flatten(1) for part in parts], dim=1)

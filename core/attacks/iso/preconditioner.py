@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from meshwb.core.attacks.iso.handles import HandleField
-from meshwb.core.attacks.iso.loss import DistortionLoss, excess_squeeze
+from meshwb.core.attacks.iso.loss import FREE_SQUEEZE, DistortionLoss
 from meshwb.core.mesh.batch import MeshBatch, dot
 from meshwb.core.ops import gauss_newton
 from meshwb.core.ops.chamfer import POINT_TO_POINT_WEIGHT
@@ -71,7 +71,7 @@ def vertex_preconditioner(loss: DistortionLoss, meshes: MeshBatch) -> Tensor:
     blocks += weights.stretch * gauss_newton.stretch_residuals(meshes).diagonal_blocks(size)
     blocks += bend * gauss_newton.bend_residuals(meshes, loss.hinge_weights).diagonal_blocks(size)
     for barrier, share in loss.barriers:
-        is_active = excess_squeeze(barrier, meshes) > -BARRIER_ACTIVATION
+        is_active = barrier.squeeze(meshes) > FREE_SQUEEZE - BARRIER_ACTIVATION
         factors = is_active * loss.barrier_scale.sqrt()[:, None]
         blocks += share * weights.squeeze * barrier.residuals(meshes, factors).diagonal_blocks(size)
     area_shares = meshes.vertex_areas / meshes.vertex_areas.sum(1, keepdim=True)

@@ -66,6 +66,8 @@ class Descent:
         self._ascent = SteepestAscent(task.budget, task.batch)
         self._guard = None if task.batch.is_cloud else CollisionGuard(task.meshes, project)
         self._rows = list(range(len(task.batch)))
+        self._index = torch.arange(len(task.batch), device=task.batch.vertices.device)
+        """The active `_rows` on the device. Indexing with the list would wait for its copy."""
         self._active_task = task
         self._steps_taken = 0
         self._runs = 0
@@ -136,9 +138,11 @@ class Descent:
 
     def _select(self, is_active: Tensor) -> bool:
         """Choose the shapes that the victim sees, and return whether there are any."""
-        rows = is_active.nonzero()[:, 0].tolist()
+        index = is_active.nonzero()[:, 0]
+        rows = index.tolist()
         if rows and rows != self._rows:
             self._rows = rows
+            self._index = index
             self._active_task = self._task[rows]
         return bool(rows)
 
@@ -146,11 +150,11 @@ class Descent:
         self, shifts: Tensor, classes: Tensor, streams: BatchedRNG
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the loss (B,), the margins (B,) and the gradient (B, V, 3): 0 where inactive."""
-        rows = self._rows
+        rows = self._index
         task = self._active_task
         shifts = shifts.detach().requires_grad_()
         shapes = task.batch.with_vertices(task.batch.vertices + shifts[rows])
-        draws = self._settings.draws if self.stopping.is_random[rows].any() else 1
+        draws = self._settings.draws if self.stopping.any_random(self._rows) else 1
         logits = task.victim.approximate()(shapes, streams[rows], draws)
         active_loss = _margin_loss(task.goal, classes[rows], logits)
         (gradient,) = torch.autograd.grad(active_loss.sum(), shifts)
@@ -174,7 +178,7 @@ class Descent:
 
     def _report(self, loss: Tensor, current: Iterate, is_last: bool) -> None:
         self._steps_taken += 1
-        rows = self._rows
+        rows = self._index
         if self._steps_taken % REPORT_EVERY and not (
             is_last or self.stopping.succeeded[rows].any()
         ):

@@ -63,20 +63,37 @@ class SteepestAscent:
         def typical_shift(limits: Budget) -> Tensor:
             return BudgetProjection(limits, batch).typical_shift[:, None, None]
 
+        budget = budget.with_implied_limits()
         self._length = typical_shift(budget)
-        pointwise = Budget(max_shift=budget.max_shift, max_hausdorff=budget.max_hausdorff)
-        self._takes_sign = typical_shift(Budget(linf=budget.linf)) <= self._length
-        self._is_pointwise = typical_shift(pointwise) <= self._length
         self._counts = batch.topology.vertex_mask.sum(1)[:, None, None]
         self._damping = CLOUD_DAMPING if batch.is_cloud else MESH_DAMPING
+        on_sums = Budget(l2=budget.l2, rms_shift=budget.rms_shift, max_chamfer=budget.max_chamfer)
+        by_norm = [
+            (on_sums, self._scaled),
+            (Budget(max_shift=budget.max_shift, max_hausdorff=budget.max_hausdorff), self._units),
+            (Budget(linf=budget.linf), self._signs),
+        ]
+        self._directions = [
+            (typical_shift(limits) <= self._length, find) for limits, find in by_norm if limits
+        ]
+        """For each norm that the budget limits: where (B, 1, 1) it is tightest, and its step."""
 
     def __call__(self, momentum: Tensor) -> Tensor:
         """Map `momentum` (B, V, 3) to a step (B, V, 3) of about the budget's size."""
-        signs = self._divide(momentum, momentum.abs()) / math.sqrt(3)
-        unit_vectors = self._divide(momentum, momentum.norm(dim=2, keepdim=True))
-        scaled = _to_unit_norm(momentum) * self._counts.sqrt()
-        direction = torch.where(self._is_pointwise, unit_vectors, scaled)
-        return self._length * torch.where(self._takes_sign, signs, direction)
+        (_, first), *others = self._directions
+        direction = first(momentum)
+        for is_tightest, find in others:
+            direction = torch.where(is_tightest, find(momentum), direction)
+        return self._length * direction
+
+    def _signs(self, momentum: Tensor) -> Tensor:
+        return self._divide(momentum, momentum.abs()) / math.sqrt(3)
+
+    def _units(self, momentum: Tensor) -> Tensor:
+        return self._divide(momentum, momentum.norm(dim=2, keepdim=True))
+
+    def _scaled(self, momentum: Tensor) -> Tensor:
+        return _to_unit_norm(momentum) * self._counts.sqrt()
 
     def _divide(self, momentum: Tensor, sizes: Tensor) -> Tensor:
         """Divide by `sizes`, with damping so that a vertex with a faint gradient moves less."""
