@@ -20,7 +20,7 @@ from meshwb.core.victims.base import Victim
 
 CONFIDENCES = 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.5, 8.0, 10.0, 12.0
 MIN_LEVELS = 3
-"""A few meshes cannot tell near confidences apart, so one is tried for each mesh, or this many."""
+"""Few meshes cannot tell near confidences apart, so fewer are tried, but at least this many."""
 SAFE_MARGIN = 0.2
 """An attack counts as transferred once the victim's margin, in logits, reaches this."""
 MAX_FAILURE_RATE = 0.07
