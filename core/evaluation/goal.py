@@ -46,9 +46,9 @@ class Goal:
         return wanted - rest
 
     def _split(self, logits: Tensor) -> Tensor:
-        """Return (B, draws, 2, C): the wanted classes' logits and the others, padded with -inf."""
-        return logits[:, :, None].where(self._groups, -torch.inf)
+        """Return (B, draws, 2, C): the wanted classes' logits and the others, masked with -inf."""
+        return logits[:, :, None].where(self._wanted_and_rest, -torch.inf)
 
     @cached_property
-    def _groups(self) -> Tensor:
+    def _wanted_and_rest(self) -> Tensor:
         return torch.stack([self.wanted, ~self.wanted], dim=1)[:, None]

@@ -32,7 +32,7 @@ class ClosestPoints:
     weights: Tensor
     """(2B, 3, V) the barycentric coordinates of those points."""
     metric: Tensor
-    """(2B, 3, 3, V) the quadratic form that turns an offset from one into a squared distance."""
+    """(2B, 3, 3, V) the quadratic forms that turn offsets from them into squared distances."""
 
     @classmethod
     @torch.no_grad()

@@ -19,8 +19,8 @@ from meshwb.core.mesh.mesh import Mesh
 from meshwb.core.victims.base import Victim
 
 CONFIDENCES = 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.5, 8.0, 10.0, 12.0
-MIN_LEVELS = 3
-"""Few meshes cannot tell near confidences apart, so fewer are tried, but at least this many."""
+MIN_CONFIDENCES_TRIED = 3
+"""With fewer meshes than confidences, some confidences are skipped. At least this many remain."""
 SAFE_MARGIN = 0.2
 """An attack counts as transferred once the victim's margin, in logits, reaches this."""
 MAX_FAILURE_RATE = 0.07
@@ -52,7 +52,7 @@ def calibrate_confidence(
         Case(mesh, int(query_victim(mesh).argmax()), None, seed) for seed, mesh in enumerate(meshes)
     ]
     allowed = int(MAX_FAILURE_RATE * len(cases))
-    stride = math.ceil(len(CONFIDENCES) / max(len(cases), MIN_LEVELS))
+    stride = math.ceil(len(CONFIDENCES) / max(len(cases), MIN_CONFIDENCES_TRIED))
     # An attack that transfers at one confidence may fail at the next, so all meshes are retried.
     # Earlier failures go first, so that a confidence that is too low is rejected sooner.
     for confidence in reversed(CONFIDENCES[::-stride]):

@@ -85,18 +85,18 @@ class LagrangianRule:
         gap = share * (current.safety + EXTRA_SAFETY) * deviation - margins.mean(1)
 
         distortion = state.loss.total(terms)
-        barrier = BARRIER_SHARE * state.loss.weights.squeeze * state.log_weight.exp()
-        penalised = distortion + barrier * terms["squeeze"]
-        (of_distortion,) = torch.autograd.grad(penalised.sum(), meshes.vertices)
+        barrier_weight = BARRIER_SHARE * state.loss.weights.squeeze * state.log_weight.exp()
+        penalised = distortion + barrier_weight * terms["squeeze"]
+        (distortion_gradient,) = torch.autograd.grad(penalised.sum(), meshes.vertices)
 
-        pair = state.field.handle_gradient(torch.cat([of_distortion / -2, ascent], dim=2))
+        pair = state.field.handle_gradient(torch.cat([distortion_gradient / -2, ascent], dim=2))
         move, slope = self._move_handles(step, progress, pair.view(len(pair), 2, -1), gap)
         self._velocity = self._velocity.lerp(move.view_as(self._velocity), 1 - MOMENTUM)
         multiplier = state.log_weight.exp()
         weight = 2 * multiplier / slope
         # Past the first round's largest multiplier, the victim's noise would crumple the mesh.
         scale = (MAX_MULTIPLIER / multiplier).clamp_max(1)[:, None, None]
-        gradient = scale * of_distortion.addcmul(weight[:, None, None], ascent, value=-1)
+        gradient = scale * distortion_gradient.addcmul(weight[:, None, None], ascent, value=-1)
         loss = distortion.detach().addcmul(weight, gap.relu())
         return Step(self._velocity, gradient, loss, margins)
 

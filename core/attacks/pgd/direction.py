@@ -68,9 +68,10 @@ class SteepestAscent:
         self._counts = batch.topology.vertex_mask.sum(1)[:, None, None]
         self._damping = CLOUD_DAMPING if batch.is_cloud else MESH_DAMPING
         on_sums = Budget(l2=budget.l2, rms_shift=budget.rms_shift, max_chamfer=budget.max_chamfer)
+        pointwise = Budget(max_shift=budget.max_shift, max_hausdorff=budget.max_hausdorff)
         by_norm = [
-            (on_sums, self._scaled),
-            (Budget(max_shift=budget.max_shift, max_hausdorff=budget.max_hausdorff), self._units),
+            (on_sums, self._unit_rms),
+            (pointwise, self._unit_vectors),
             (Budget(linf=budget.linf), self._signs),
         ]
         self._directions = [
@@ -89,10 +90,10 @@ class SteepestAscent:
     def _signs(self, momentum: Tensor) -> Tensor:
         return self._divide(momentum, momentum.abs()) / math.sqrt(3)
 
-    def _units(self, momentum: Tensor) -> Tensor:
+    def _unit_vectors(self, momentum: Tensor) -> Tensor:
         return self._divide(momentum, momentum.norm(dim=2, keepdim=True))
 
-    def _scaled(self, momentum: Tensor) -> Tensor:
+    def _unit_rms(self, momentum: Tensor) -> Tensor:
         return _to_unit_norm(momentum) * self._counts.sqrt()
 
     def _divide(self, momentum: Tensor, sizes: Tensor) -> Tensor:
